@@ -1,0 +1,44 @@
+"""Expected errors: each reaches the user as one message and an exit status."""
+
+import difflib
+from collections.abc import Iterable
+from pathlib import Path
+
+
+class GecnnError(Exception):
+    """The work could not be done, for a cause that the message names."""
+
+    status = 1
+
+
+class InputError(GecnnError):
+    """Something that the user gave cannot be used."""
+
+    status = 2
+
+
+class Interrupted(GecnnError):
+    """A signal stopped the work, and the same command continues it."""
+
+    status = 75  # EX_TEMPFAIL
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """A clause that offers the known name nearest to a misspelt one, or nothing."""
+    names = {name.casefold(): name for name in known}
+    nearest = difflib.get_close_matches(word.casefold(), names, n=1)
+    return f"; did you mean {names[nearest[0]]}?" if nearest else ""
+
+
+def read_text(path: Path, limit: int = 1_000_000) -> str:
+    """The text of a user's file of at most `limit` characters."""
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(limit + 1)
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if len(text) > limit:
+        raise InputError(f"{path} is longer than the limit of {limit:,} characters")
+    return text

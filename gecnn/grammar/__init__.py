@@ -1,0 +1,1 @@
+"""BNF text to rules, and codons to tokens."""

@@ -1,0 +1,1 @@
+"""Tokens to networks, with shapes and costs known without torch."""

@@ -1,0 +1,18 @@
+"""Finds a file by its path or, for those that ship with gecnn, by its bare name."""
+
+from pathlib import Path
+
+from gecnn.errors import InputError, suggest
+
+PACKAGE = Path(__file__).parent
+
+
+def locate(kind: str, name: str, pattern: str) -> Path:
+    """The package's file of that name among those that match `pattern`, or else the path `name`."""
+    shipped = {path.stem: path for path in sorted(PACKAGE.glob(pattern))}
+    path = shipped.get(name.casefold(), Path(name).expanduser())
+    if not path.exists():
+        raise InputError(
+            f"the {kind} {name!r} is neither a file nor one of {', '.join(shipped)}{suggest(name, shipped)}"
+        )
+    return path
