@@ -1,0 +1,93 @@
+"""What a search records: candidates, retrainings and their results."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gecnn.grammar.mapping import Genome
+
+Bars = tuple[tuple[int, float], ...]  # (epoch, the best validation accuracy so far needed to go on)
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    STOPPED = "stopped"  # fell short of a bar
+    DIVERGED = "diverged"
+    FAILED = "failed"  # out of memory, crashed or hung
+    UNMAPPED = "unmapped"
+    MALFORMED = "malformed"  # the tokens are no network
+    BAD_SHAPE = "bad_shape"
+    TOO_LARGE = "too_large"
+
+
+INVALID = frozenset({Outcome.UNMAPPED, Outcome.MALFORMED, Outcome.BAD_SHAPE, Outcome.TOO_LARGE})
+
+
+class Stage(StrEnum):
+    SEARCH = "search"
+    SELECTION = "selection"
+    FINAL = "final"
+    DONE = "done"
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    outcome: Outcome
+    fitness: float | None = None  # validation accuracy after the last epoch
+    curve: tuple[float, ...] = ()  # validation accuracy after each epoch
+    reason: str = ""
+    test: float | None = None  # only a final training meets the test set
+    weights: str = ""  # the name of their file, which holds its hash
+    seconds: float = 0.0  # its share of the device's time
+    started: float = 0.0  # seconds since 1970
+    ended: float = 0.0
+    worker: str = ""
+    platform: str = ""  # hardware and library versions
+
+    @property
+    def standing(self) -> tuple[int, float]:
+        """Higher is better. A stopped candidate never outranks a finished one."""
+        if self.fitness is None:
+            return 0, 0.0
+        return (2 if self.outcome is Outcome.OK else 1), self.fitness
+
+
+@dataclass(slots=True, kw_only=True)
+class Trial:
+    """A network to be trained once, and how far that has come."""
+
+    run: int
+    index: int
+    passed: int = 0  # the last epoch after which the training is known to have gone on
+    state: str = ""  # the file from which an unfinished training continues
+    result: Result | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class Candidate(Trial):
+    genome: Genome
+    parents: tuple[int, ...] = ()  # their indices in the same run
+    operators: str = ""
+    network: str = ""  # canonical text; empty if the genome gives none
+    parameters: int = 0
+    flops: int = 0
+    original: int | None = None  # the earlier candidate with this network, whose result it takes
+    events: int = 0  # how many events of the search clock came before its breeding
+    bars: Bars = ()
+
+    @property
+    def trained(self) -> bool:
+        """Whether it costs a training: it is neither invalid nor a repeat."""
+        return self.original is None and not (self.result and self.result.outcome in INVALID)
+
+    @property
+    def standing(self) -> tuple[int, float, int]:
+        """As a result's, with the earlier candidate ahead on a tie."""
+        return *(self.result.standing if self.result else (0, 0.0)), -self.index
+
+
+@dataclass(slots=True, kw_only=True)
+class Retraining(Trial):
+    """The candidate (run, index) trained again with another seed."""
+
+    stage: Stage
+    repeat: int

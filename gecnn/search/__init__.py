@@ -1,0 +1,1 @@
+"""Engines and the search clock: results in, candidates out."""

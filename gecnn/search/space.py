@@ -1,0 +1,81 @@
+"""The search space: what a genome stands for, and whether that can be trained."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Protocol
+
+from gecnn.errors import InputError
+from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome, Tokens, derive
+from gecnn.grammar.rules import Grammar
+from gecnn.network.assembly import BadShape, Network, assemble, canonical_text
+from gecnn.network.layers import Layer, Shape
+from gecnn.records import Outcome
+
+
+@dataclass(frozen=True)
+class Phenotype:
+    outcome: Outcome  # OK, or why there is nothing to train
+    text: str = ""  # equal texts are one candidate
+    reason: str = ""
+    layers: tuple[Layer, ...] = ()
+    network: Network | None = None
+
+    @property
+    def parameters(self) -> int:
+        return self.network.parameters if self.network else 0
+
+    @property
+    def flops(self) -> int:
+        return self.network.flops if self.network else 0
+
+
+class Space(Protocol):
+    @property
+    def grammar(self) -> Grammar: ...
+
+    def judge(self, tokens: Tokens) -> Phenotype: ...
+
+
+@dataclass(frozen=True)
+class NetworkSpace:
+    """Derivations read as networks for one kind of image."""
+
+    grammar: Grammar
+    image: Shape
+    classes: int
+    max_parameters: float = float("inf")
+    max_flops: float = float("inf")
+
+    def judge(self, tokens: Tokens) -> Phenotype:
+        try:
+            network = assemble(tokens, self.image, self.classes)
+        except BadShape as error:
+            return Phenotype(Outcome.BAD_SHAPE, canonical_text(error.layers), str(error), error.layers)
+        except InputError as error:
+            return Phenotype(Outcome.MALFORMED, reason=str(error))
+        reason = ""
+        if network.parameters > self.max_parameters:
+            reason = (
+                f"{network.parameters:,} parameters, and search.max_parameters is {self.max_parameters:,}"
+            )
+        elif network.flops > self.max_flops:
+            reason = f"{network.flops:,} FLOPs, and search.max_flops is {self.max_flops:,}"
+        outcome = Outcome.TOO_LARGE if reason else Outcome.OK
+        return Phenotype(outcome, network.text, reason, network.layers, network)
+
+
+@dataclass(frozen=True)
+class TokenSpace:
+    """Derivations taken as they are, for a fitness function of the user's."""
+
+    grammar: Grammar
+
+    def judge(self, tokens: Tokens) -> Phenotype:
+        return Phenotype(Outcome.OK, shlex.join(tokens or ("",)))
+
+
+def express(space: Space, genome: Genome) -> Phenotype:
+    tokens = derive(space.grammar, genome)
+    if tokens is None:
+        return Phenotype(Outcome.UNMAPPED, reason=f"the derivation passes {MAX_EXPANSIONS} expansions")
+    return space.judge(tokens)
