@@ -68,7 +68,9 @@ class Run:
     def record(self, index: int, result: Result) -> None:
         """A training has ended. The engine hears of it when its turn on the clock comes."""
         candidate = self.candidates[index]
-        candidate.result, candidate.passed = result, max(candidate.passed, len(result.curve) - 1)
+        # One that broke down may have been reported past its curve's last epoch, so it always counts as such.
+        passed = len(result.curve) - (result.outcome in (Outcome.OK, Outcome.STOPPED))
+        candidate.result, candidate.passed = result, max(candidate.passed, passed)
         for repeat in self._repeats.pop(index, ()):
             repeat.result = _borrowed(result)
 

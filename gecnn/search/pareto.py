@@ -1,0 +1,36 @@
+"""Fitness against size: the candidates that no smaller one beats."""
+
+import heapq
+from collections.abc import Iterable
+from typing import Literal
+
+from gecnn.records import Candidate, Outcome
+
+Objective = Literal["parameters", "flops"]
+
+
+def size(candidate: Candidate, objective: Objective | None) -> int:
+    """Without a second objective all candidates have one size."""
+    return getattr(candidate, objective) if objective else 0
+
+
+def pareto_front(candidates: Iterable[Candidate], objective: Objective) -> list[Candidate]:
+    """The finished candidates that are fitter than every other of their size or less, smallest first."""
+    return contenders(candidates, objective, 1)
+
+
+def contenders(candidates: Iterable[Candidate], objective: Objective | None, places: int) -> list[Candidate]:
+    """The finished candidates that are among the `places` fittest of their size or less, smallest first."""
+    finished = [
+        (size(c, objective), -c.result.fitness, c.run, c.index, c)
+        for c in candidates
+        if c.original is None and c.result and c.result.outcome is Outcome.OK and c.result.fitness is not None
+    ]
+    finished.sort(key=lambda row: row[:4])
+    fittest = [float("-inf")] * places  # a heap
+    kept = []
+    for _, loss, _, _, candidate in finished:
+        if -loss > fittest[0]:
+            heapq.heapreplace(fittest, -loss)
+            kept.append(candidate)
+    return kept

@@ -1,0 +1,58 @@
+"""Early stopping: the bars that a candidate must clear, set by how the leaders stood at the same epochs.
+
+The best networks often start slowly, so a candidate is stopped for a wide gap, and never for its rank.
+"""
+
+import math
+from statistics import median
+
+from gecnn.experiment import Experiment
+from gecnn.records import Bars, Candidate
+from gecnn.search.pareto import contenders, size
+
+LEADERS = 3
+# (share of the epochs, the gap allowed there at an accuracy of 50%)
+MARGINS = ((0.04, 0.15), (0.1, 0.08), (0.2, 0.04), (0.5, 0.02))
+FIRST_MARGIN = 0.25  # over the epoch, the least margin: the first epochs say little, however few follow
+
+
+def rungs(epochs: int) -> dict[int, float]:
+    """The margin at each epoch after which a training may be stopped."""
+    margins: dict[int, float] = {}
+    for share, margin in MARGINS:
+        if (epoch := math.ceil(share * epochs)) < epochs:
+            margins.setdefault(epoch, max(margin, FIRST_MARGIN / epoch))
+    return margins
+
+
+def behind(accuracy: float, margin: float) -> float:
+    """The accuracy that trails by `margin` on the arcsine scale, where a share's noise is the same everywhere.
+
+    So 4 points at 50% are 1 point at 99%, and about as little near zero.
+    """
+    angle = math.asin(math.sqrt(min(max(accuracy, 0.0), 1.0)))
+    return math.sin(max(angle - margin, 0.0)) ** 2
+
+
+class Stopping:
+    def __init__(self, experiment: Experiment) -> None:
+        self.epochs, self.objective = experiment.training.epochs, experiment.search.second_objective
+        self.margins = rungs(self.epochs)
+        self._contenders: list[Candidate] = []
+
+    def note_result(self, candidate: Candidate) -> None:
+        if candidate.result and len(candidate.result.curve) >= self.epochs:
+            self._contenders.append(candidate)
+
+    def bars(self, candidate: Candidate) -> Bars:
+        """With a second objective, a candidate is held only against leaders that are no larger."""
+        self._contenders = contenders(self._contenders, self.objective, LEADERS)
+        rivals = [c for c in self._contenders if size(c, self.objective) <= size(candidate, self.objective)]
+        curves = [leader.result.curve for leader in contenders(rivals, None, LEADERS) if leader.result]
+        if len(curves) < LEADERS:
+            return ()
+        bars = (
+            (epoch, behind(median(max(curve[:epoch]) for curve in curves), margin))
+            for epoch, margin in self.margins.items()
+        )
+        return tuple((epoch, bar) for epoch, bar in bars if bar > 0)
