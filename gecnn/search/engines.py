@@ -1,10 +1,22 @@
 """Makes the engine that an experiment names."""
 
+from gecnn.errors import InputError
 from gecnn.experiment import Experiment
 from gecnn.search.engine import Engine
 from gecnn.search.ge import GeEngine
+from gecnn.search.sampling import RandomEngine
 from gecnn.search.space import Space
+from gecnn.search.start import start_genomes
 
 
 def make_engine(experiment: Experiment, space: Space) -> Engine:
+    search = experiment.search
+    if search.engine == "tree":
+        from gecnn.search.tree import TreeEngine  # here, so that the others do not wait for scikit-learn
+
+        return TreeEngine(space, search.parallel, search.second_objective, start_genomes(space, search.start))
+    if search.start:
+        raise InputError(f"search.start needs the tree engine, not {search.engine}; give --engine tree")
+    if search.engine == "random":
+        return RandomEngine(space, search.parallel)
     return GeEngine(space.grammar, experiment.ge)

@@ -26,7 +26,7 @@ def rungs(epochs: int) -> dict[int, float]:
 
 
 def behind(accuracy: float, margin: float) -> float:
-    """The accuracy that trails by `margin` on the arcsine scale, where a share's noise is the same everywhere.
+    """The accuracy that trails by `margin` on the arcsine scale, where noise is the same everywhere.
 
     So 4 points at 50% are 1 point at 99%, and about as little near zero.
     """

@@ -1,0 +1,75 @@
+"""From tokens back to codons."""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from itertools import count
+from typing import NamedTuple, TypeVar
+
+from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
+from gecnn.grammar.rules import Grammar
+
+State = TypeVar("State", bound=Hashable)
+
+
+class _Item(NamedTuple):
+    """An alternative that began at `origin` and has reached `state` with `read` of its symbols."""
+
+    rule: int
+    choice: int
+    read: int
+    origin: int
+    state: int
+
+
+def find_genome(
+    grammar: Grammar, start: State, step: Callable[[State, str], State | None], ends: Callable[[State], bool]
+) -> Genome | None:
+    """The shortest genome whose tokens lead a reader from `start` to a state that `ends`.
+
+    This is Earley's parser with a reader's states for positions, since one network has many spellings.
+    `step` gives the state after a token, or None if the token cannot come next.
+    """
+    states, numbers = [start], {start: 0}
+    heap: list[tuple[int, int, _Item, Genome]] = []
+    order, done = count(), set()
+    waiting: dict[tuple[int, int], list[tuple[_Item, Genome]]] = defaultdict(list)  # by rule and origin
+    derived: dict[tuple[int, int], dict[int, Genome]] = defaultdict(dict)  # likewise, then by last state
+
+    def push(item: _Item, codons: Genome) -> None:
+        if item not in done and len(codons) <= MAX_EXPANSIONS:
+            heapq.heappush(heap, (len(codons), next(order), item, codons))
+
+    def advance(item: _Item, state: int, codons: Genome) -> None:
+        push(_Item(item.rule, item.choice, item.read + 1, item.origin, state), codons)
+
+    def predict(rule: int, state: int) -> None:
+        for choice in range(len(grammar.rules[rule].alternatives)):
+            push(_Item(rule, choice, 0, state, state), (choice,))
+
+    predict(0, 0)
+    while heap:
+        _, _, item, codons = heapq.heappop(heap)
+        if item in done:
+            continue
+        done.add(item)
+        alternative = grammar.rules[item.rule].alternatives[item.choice]
+        if item.read == len(alternative):
+            if item.rule == item.origin == 0 and ends(states[item.state]):
+                return codons
+            if item.state not in derived[item.rule, item.origin]:
+                derived[item.rule, item.origin][item.state] = codons
+                for user, before in waiting[item.rule, item.origin]:
+                    advance(user, item.state, before + codons)
+        elif isinstance(symbol := alternative[item.read], int):
+            if not waiting[symbol, item.state]:
+                predict(symbol, item.state)
+            waiting[symbol, item.state].append((item, codons))
+            for state, after in derived[symbol, item.state].items():
+                advance(item, state, codons + after)
+        elif (following := step(states[item.state], symbol)) is not None:
+            if following not in numbers:
+                numbers[following] = len(states)
+                states.append(following)
+            advance(item, numbers[following], codons)
+    return None

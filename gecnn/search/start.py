@@ -1,0 +1,114 @@
+"""Turns the networks that a user already has into genomes of the grammar."""
+
+import shlex
+
+from gecnn.errors import InputError
+from gecnn.grammar.mapping import Genome, parse_genome
+from gecnn.grammar.parsing import find_genome
+from gecnn.grammar.rules import Grammar
+from gecnn.network.layers import KINDS, Layer
+from gecnn.network.reading import LAYER_KEY, NAMES, WORD, read_layers
+from gecnn.records import Outcome
+from gecnn.search.space import Phenotype, Space, express
+
+Reading = tuple[int, tuple[str, ...]]  # the layers complete, and the words of the one after them
+
+
+def start_genomes(space: Space, entries: tuple[str, ...]) -> list[Genome]:
+    """One genome for each distinct network, in the order given."""
+    genomes: dict[str, Genome] = {}
+    for number, entry in enumerate(entries, 1):
+        try:
+            genome = _genome(space, entry)
+            genomes.setdefault(_valid(express(space, genome)).text, genome)
+        except InputError as error:
+            raise InputError(f"search.start, entry {number} ({entry[:200]!r}): {error}") from None
+    return list(genomes.values())
+
+
+def _genome(space: Space, entry: str) -> Genome:
+    phenotype = space.judge((entry,))
+    is_tokens = phenotype.outcome is Outcome.OK and not phenotype.network
+    # Tokens come first because they too may be numbers; brackets mark a genome.
+    if is_tokens and (genome := _from_tokens(space.grammar, entry)):
+        return genome
+    if not any(map(str.isalpha, entry)):
+        return parse_genome(entry)
+    if is_tokens:
+        raise InputError(f"the grammar {space.grammar.source} cannot derive these tokens")
+    return _LayerReader(_valid(phenotype).layers).genome(space.grammar)
+
+
+def _valid(phenotype: Phenotype) -> Phenotype:
+    if phenotype.outcome is not Outcome.OK:
+        raise InputError(phenotype.reason)
+    return phenotype
+
+
+def _from_tokens(grammar: Grammar, text: str) -> Genome | None:
+    try:
+        tokens = [token for token in shlex.split(text) if token]
+    except ValueError as error:
+        raise InputError(str(error).lower()) from None
+    return find_genome(
+        grammar,
+        0,
+        lambda read, token: read + 1 if tokens[read : read + 1] == [token] else None,
+        lambda read: read == len(tokens),
+    )
+
+
+class _LayerReader:
+    """Follows a derivation's words for as long as they can still spell the given layers."""
+
+    def __init__(self, layers: tuple[Layer, ...]) -> None:
+        self.layers, self.furthest = layers, 0
+        self.output = max(place for place, layer in enumerate(layers) if layer.kind == "Dense")
+
+    def genome(self, grammar: Grammar) -> Genome:
+        start: Reading = 0, ()
+        if genome := find_genome(grammar, start, self.step, self.ends):
+            return genome
+        place = min(self.furthest, len(self.layers) - 1)
+        raise InputError(
+            f"the grammar {grammar.source} cannot derive it; it gets no further than layer {place + 1}, "
+            f"{self.layers[place].text}"
+        )
+
+    def step(self, reading: Reading, token: str) -> Reading | None:
+        place, words = reading
+        for word in WORD.findall(token.casefold()):
+            if word in NAMES and words:
+                if not self._spells(place, words):
+                    return None
+                place, words = place + 1, ()
+            if word != LAYER_KEY:
+                if place == len(self.layers) or not self._may_follow(place, words, word):
+                    return None
+                words += (word,)
+        return place, words
+
+    def ends(self, reading: Reading) -> bool:
+        return reading[0] == len(self.layers) - 1 and self._spells(*reading)
+
+    def _fits(self, place: int, name: str, value: object) -> bool:
+        free = place == self.output and name == "units"
+        return value is not None if free else value == self.layers[place].values[name]
+
+    def _may_follow(self, place: int, words: tuple[str, ...], word: str) -> bool:
+        kind = KINDS[self.layers[place].kind]
+        if not words:
+            return NAMES.get(word) is kind
+        return len(words) <= 2 * len(kind.arguments) and any(
+            word == argument.name or self._fits(place, argument.name, argument.parse(word))
+            for argument in kind.arguments
+        )
+
+    def _spells(self, place: int, words: tuple[str, ...]) -> bool:
+        try:
+            layers = read_layers(words)
+        except InputError:
+            return False
+        if spells := bool(layers) and all(self._fits(place, *item) for item in layers[0].values.items()):
+            self.furthest = max(self.furthest, place + 1)
+        return spells
