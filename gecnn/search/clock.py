@@ -56,7 +56,10 @@ class Run:
         return not self._lanes
 
     def advance(self, budget: int, most: int | None = None) -> list[Candidate]:
-        """Breed all that the results so far allow, up to `budget` in the run and `most` in this call."""
+        """Breed all that the results so far allow, up to `budget` in the run and `most` in this call.
+
+        At the budget the clock runs on to the end, so a higher budget needs a new Run from these candidates.
+        """
         first = len(self.candidates)
         while most is None or len(self.candidates) - first < most:
             if len(self.candidates) < budget and not self.exhausted and self._has_room():

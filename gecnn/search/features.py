@@ -12,7 +12,7 @@ from gecnn.grammar.trees import Forest, Tree
 from gecnn.search.space import Phenotype
 
 # Ways to look at a derivation: what is chosen where, how often, in what share of a rule's nodes,
-# and the network's measures. The surrogate learns how much each matters.
+# and the network's measures.
 VIEWS = PLACES, COUNTS, SHARES, MEASURES = range(4)
 COLUMNS = 1 << 14  # for each view; features are hashed into them
 KNOTS = 4  # a long list of numbers is described by its nearness to this many of them
@@ -65,7 +65,8 @@ class Describer:
             if traits := self.traits(rule, choice):
                 lists[sites[node], self.kinds[rule]].append(traits)
                 uses[self.kinds[rule]] += 1
-        columns, values = [], []
+        columns: list[int] = []
+        values: list[float] = []
         for (site, kind), items in lists.items():
             for place, traits in enumerate(items):
                 for trait, weight in traits:

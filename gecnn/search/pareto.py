@@ -2,16 +2,24 @@
 
 import heapq
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, Protocol
 
 from gecnn.records import Candidate, Outcome
 
 Objective = Literal["parameters", "flops"]
 
 
-def size(candidate: Candidate, objective: Objective | None) -> int:
-    """Without a second objective all candidates have one size."""
-    return getattr(candidate, objective) if objective else 0
+class Measured(Protocol):
+    @property
+    def parameters(self) -> int: ...
+
+    @property
+    def flops(self) -> int: ...
+
+
+def size(network: Measured, objective: Objective | None) -> int:
+    """Without a second objective all networks have one size."""
+    return getattr(network, objective) if objective else 0
 
 
 def pareto_front(candidates: Iterable[Candidate], objective: Objective) -> list[Candidate]:

@@ -15,9 +15,9 @@ from gecnn.search.space import Phenotype, Space, express
 DEEPEST = 8  # steps of recursion in a first network
 DRAWS = 25  # at one depth before the next is tried: most deep derivations have a bad shape
 WALKS, WALK_STEPS = 8, 400
-LISTED = (
-    1_000_000  # expansions of listed derivations, beyond those bred, after which a space counts as used up
-)
+# An endless space counts as used up when its shortest derivations hold nothing new: this many expansions
+# of them, beyond those bred. Without a bound, limits that no network meets would hang the search.
+LISTED = 1_000_000
 
 
 class RandomEngine:

@@ -9,7 +9,7 @@ from gecnn.grammar.rules import Grammar
 from gecnn.network.layers import KINDS, Layer
 from gecnn.network.reading import LAYER_KEY, NAMES, WORD, read_layers
 from gecnn.records import Outcome
-from gecnn.search.space import Phenotype, Space, express
+from gecnn.search.space import Phenotype, Space, TokenSpace, express
 
 Reading = tuple[int, tuple[str, ...]]  # the layers complete, and the words of the one after them
 
@@ -27,16 +27,16 @@ def start_genomes(space: Space, entries: tuple[str, ...]) -> list[Genome]:
 
 
 def _genome(space: Space, entry: str) -> Genome:
-    phenotype = space.judge((entry,))
-    is_tokens = phenotype.outcome is Outcome.OK and not phenotype.network
-    # Tokens come first because they too may be numbers; brackets mark a genome.
-    if is_tokens and (genome := _from_tokens(space.grammar, entry)):
-        return genome
-    if not any(map(str.isalpha, entry)):
+    # Where tokens are numbers too, they come first, and brackets mark a genome.
+    is_tokens = isinstance(space, TokenSpace)
+    begins_with_token = is_tokens and entry.strip().partition(" ")[0] in space.grammar.lines
+    if any(map(str.isdigit, entry)) and not any(map(str.isalpha, entry)) and not begins_with_token:
         return parse_genome(entry)
-    if is_tokens:
-        raise InputError(f"the grammar {space.grammar.source} cannot derive these tokens")
-    return _LayerReader(_valid(phenotype).layers).genome(space.grammar)
+    if not is_tokens:
+        return _LayerReader(_valid(space.judge((entry,))).layers).genome(space.grammar)
+    if genome := _from_tokens(space.grammar, entry):
+        return genome
+    raise InputError(f"the grammar {space.grammar.source} cannot derive these tokens")
 
 
 def _valid(phenotype: Phenotype) -> Phenotype:

@@ -4,23 +4,23 @@ The best networks often start slowly, so a candidate is stopped for a wide gap, 
 """
 
 import math
-from statistics import median
+from statistics import fmean
 
 from gecnn.experiment import Experiment
 from gecnn.records import Bars, Candidate
 from gecnn.search.pareto import contenders, size
 
-LEADERS = 3
-# (share of the epochs, the gap allowed there at an accuracy of 50%)
-MARGINS = ((0.04, 0.15), (0.1, 0.08), (0.2, 0.04), (0.5, 0.02))
+LEADERS = 2
+# (percent of the epochs, the gap allowed there at an accuracy of 50%)
+MARGINS = ((4, 0.14), (8, 0.09), (16, 0.055), (24, 0.03), (50, 0.015))
 FIRST_MARGIN = 0.25  # over the epoch, the least margin: the first epochs say little, however few follow
 
 
 def rungs(epochs: int) -> dict[int, float]:
     """The margin at each epoch after which a training may be stopped."""
     margins: dict[int, float] = {}
-    for share, margin in MARGINS:
-        if (epoch := math.ceil(share * epochs)) < epochs:
+    for percent, margin in MARGINS:
+        if (epoch := math.ceil(percent * epochs / 100)) < epochs:
             margins.setdefault(epoch, max(margin, FIRST_MARGIN / epoch))
     return margins
 
@@ -28,7 +28,7 @@ def rungs(epochs: int) -> dict[int, float]:
 def behind(accuracy: float, margin: float) -> float:
     """The accuracy that trails by `margin` on the arcsine scale, where noise is the same everywhere.
 
-    So 4 points at 50% are 1 point at 99%, and about as little near zero.
+    So 3 points at 50% are 0.7 points at 99%, and 0.5 points at 1%.
     """
     angle = math.asin(math.sqrt(min(max(accuracy, 0.0), 1.0)))
     return math.sin(max(angle - margin, 0.0)) ** 2
@@ -52,7 +52,7 @@ class Stopping:
         if len(curves) < LEADERS:
             return ()
         bars = (
-            (epoch, behind(median(max(curve[:epoch]) for curve in curves), margin))
+            (epoch, behind(fmean(max(curve[:epoch]) for curve in curves), margin))
             for epoch, margin in self.margins.items()
         )
         return tuple((epoch, bar) for epoch, bar in bars if bar > 0)

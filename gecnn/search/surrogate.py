@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.stats import rankdata
 from sklearn import config_context
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Kernel
@@ -16,11 +15,9 @@ from gecnn.search.features import COLUMNS, VIEWS, Features
 
 Array = NDArray[np.float64]
 
-WEIGHTS = (0.3, 0.1, 0.1, 0.2)  # of each view's squared distance, in units of its mean among the results
-NOISE = 0.03
-OPTIMISM = 0.5  # standard deviations added to a guess
-LIE = 0.5
-POWER = 1.0
+WEIGHTS = (0.3, 0.12, 0.12, 0.3)  # of each view's squared distance, in units of its mean in the data
+NOISE = 0.08  # of a merit's variance
+OPTIMISM = 1.5  # standard deviations added to a guess
 
 
 class _Likeness(Kernel):  # type: ignore[misc]
@@ -64,17 +61,25 @@ class Surrogate:
         self.places[columns] = np.arange(len(columns))
         self.views = np.append(columns // COLUMNS, VIEWS)
         points = self._matrix([*known, *pending])
-        spread = 2 * np.bincount(self.views, points.var(axis=0))
-        self.scale = np.sqrt(np.array(WEIGHTS) / np.maximum(spread, 1))[self.views]
+        distances = 2 * np.bincount(self.views, points.var(axis=0))
+        self.scale = np.sqrt(np.array(WEIGHTS) / np.maximum(distances, 1))[self.views]
         points *= self.scale
-        ranks = (rankdata(fitness) / len(fitness)) ** POWER
-        self.ranks: Array = (ranks - ranks.mean()) / (ranks.std() or 1)
+        self.fitness = np.sort(fitness)
+        merits = self.merit(fitness)
         self.model = GaussianProcessRegressor(_Likeness(), alpha=NOISE, optimizer=None, copy_X_train=False)
         with config_context(assume_finite=True, skip_parameter_validation=True):
-            self.model.fit(points[: len(known)], self.ranks)
+            self.model.fit(points[: len(known)], merits)
             if pending:
-                guesses = self.model.predict(points[len(known) :])
-                self.model.fit(points, np.append(self.ranks, guesses - LIE * np.maximum(guesses, 0)))
+                # Taking those under way to end as guessed leaves no doubt near them, and so no optimism:
+                # parallel picks spread out.
+                self.model.fit(points, np.append(merits, self.model.predict(points[len(known) :])))
+
+    def merit(self, fitness: Sequence[float]) -> Array:
+        """Ranks suit a fitness of any scale. They are squared, since only the order of the best matters."""
+        shares = np.searchsorted(self.fitness, fitness, side="right") / len(self.fitness)
+        return np.asarray(
+            (shares**2 - 1 / 3) / (4 / 45) ** 0.5
+        )  # the mean and variance of an even share's square
 
     def _matrix(self, rows: Sequence[Features]) -> Array:
         width = len(self.views)
@@ -84,7 +89,7 @@ class Surrogate:
         return sums.astype(np.float64, copy=False).reshape(len(rows), width)
 
     def promise(self, children: Sequence[Features]) -> Array:
-        """Each child's rank, on the scale of `ranks`, if it turns out well."""
+        """Each child's merit if it turns out well."""
         with config_context(assume_finite=True):
             mean, deviation = self.model.predict(self._matrix(children) * self.scale, return_std=True)
         return np.asarray(mean + OPTIMISM * deviation)

@@ -1,6 +1,7 @@
 """The `tree` engine: many children of the best trees, of which a surrogate picks one."""
 
-from collections.abc import Sequence
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from random import Random
@@ -8,7 +9,7 @@ from typing import NamedTuple
 
 from gecnn.grammar.mapping import Genome
 from gecnn.grammar.trees import Tree
-from gecnn.records import Candidate
+from gecnn.records import Candidate, Outcome
 from gecnn.search.engine import Child
 from gecnn.search.features import Describer, Features
 from gecnn.search.operators import crossover, mutate
@@ -17,10 +18,10 @@ from gecnn.search.sampling import DEEPEST, RandomEngine
 from gecnn.search.space import Phenotype, Space, express
 from gecnn.search.surrogate import Surrogate, one_thread
 
-FIRST = 4  # results before the surrogate is asked
+FIRST = 3  # results before the surrogate is asked
 PARENTS = 8
 BEST, LATEST, PENDING = 48, 112, 64  # the candidates that the surrogate sees; a bound on its time
-BROODS = (32, 16, 16)  # children tried in each round; later rounds vary the most promising so far
+BROODS = (24, 16, 16, 12)  # children tried in each round; later rounds vary the most promising so far
 FAVOURITES = 3
 CROSSOVER, STRANGER = 0.15, 0.1  # shares of the first round
 
@@ -55,52 +56,54 @@ class TreeEngine(RandomEngine):
     def breed(self, index: int, rng: Random) -> Child | None:
         if index < len(self.start):
             return Child(self.start[index], operators="start")
-        if len(self.results) >= FIRST and (best := self._best(rng)):
+        self._contenders = contenders(self._contenders + self.results[self._sifted :], self.objective, BEST)
+        self._sifted = len(self.results)
+        if self._contenders and len(self.results) >= FIRST:
             with one_thread():
-                if child := self._most_promising(best, rng):
+                if child := self._most_promising(rng):
                     return child
         return super().breed(index, rng)
 
-    def _best(self, rng: Random) -> list[Candidate]:
-        """The fittest first. With a second objective, of those no larger than a random one on the front."""
-        self._contenders = contenders(self._contenders + self.results[self._sifted :], self.objective, BEST)
-        self._sifted = len(self.results)
-        if not self.objective or not self._contenders:
-            return self._contenders
-        limit = size(rng.choice(pareto_front(self._contenders, self.objective)), self.objective)
-        return contenders((c for c in self._contenders if size(c, self.objective) <= limit), None, BEST)
-
-    def _most_promising(self, best: list[Candidate], rng: Random) -> Child | None:
-        known = list({c.index: c for c in best + self.results[-LATEST:]}.values())
-        pending = list(self.pending.values())[-PENDING:]
+    def _most_promising(self, rng: Random) -> Child | None:
+        best, front = self._contenders, []
+        if self.objective:
+            # Each child works on one part of the front: its parents are the fittest up to a size.
+            front = pareto_front(best, self.objective)
+            limit = size(rng.choice(front), self.objective)
+            best = contenders((c for c in best if size(c, self.objective) <= limit), None, BEST)
+        known = {c.index: c for c in best + self.results[-LATEST:]}.values()
         surrogate = Surrogate(
             [self._known(c.genome).features for c in known],
             [_fitness(c) for c in known],
-            [self._known(c.genome).features for c in pending],
+            [self._known(c.genome).features for c in list(self.pending.values())[-PENDING:]],
         )
         ranked: list[tuple[float, Child]] = []
-        met = set()
-        for brood in BROODS:
+        met: set[str] = set()
+        for tries in BROODS:
             favourites = [child for _, child in ranked[:FAVOURITES]]
-            children, options = [], []
-            for _ in range(brood):
-                child = self._vary(rng.choice(favourites), rng) if favourites else self._child(best, rng)
-                option = self._option(child.genome)
-                if option and self.is_new(option.phenotype) and option.phenotype.text not in met:
-                    met.add(option.phenotype.text)
-                    children.append(replace(child, genome=option.tree.genome))
-                    options.append(option)
-            if children:
+            brood = (
+                self._vary(rng.choice(favourites), rng) if favourites else self._child(best, rng)
+                for _ in range(tries)
+            )
+            if new := list(self._unmet(brood, met)):
+                children, options = zip(*new, strict=True)
                 promise = surrogate.promise([option.features for option in options])
-                if self.objective:
-                    for place, option in enumerate(options):
-                        limit = getattr(option.phenotype, self.objective)
-                        promise[place] -= max(
-                            (r for c, r in zip(known, surrogate.ranks) if size(c, self.objective) <= limit),
-                            default=0,
-                        )
+                if front:
+                    promise -= surrogate.merit([self._to_beat(front, o.phenotype) for o in options])
                 ranked = sorted([*ranked, *zip(promise, children, strict=True)], key=lambda pair: -pair[0])
         return ranked[0][1] if ranked else None
+
+    def _unmet(self, children: Iterable[Child], met: set[str]) -> Iterator[tuple[Child, Option]]:
+        for child in children:
+            option = self._option(child.genome)
+            if option and (text := option.phenotype.text) not in met and self.is_new(option.phenotype):
+                met.add(text)
+                yield replace(child, genome=option.tree.genome), option
+
+    def _to_beat(self, front: list[Candidate], phenotype: Phenotype) -> float:
+        """The front's fitness at this size."""
+        place = bisect_right(front, size(phenotype, self.objective), key=lambda c: size(c, self.objective))
+        return _fitness(front[max(place - 1, 0)])
 
     def _child(self, best: list[Candidate], rng: Random) -> Child:
         parent, donor = (best[min(rng.choices(range(len(best))[:PARENTS], k=2))] for _ in range(2))
@@ -123,7 +126,7 @@ class TreeEngine(RandomEngine):
 
     def _examine(self, genome: Genome) -> Option | None:
         phenotype = express(self.space, genome)
-        if phenotype.outcome != "ok" or not (tree := self.grower.lean(genome)):
+        if phenotype.outcome is not Outcome.OK or not (tree := self.grower.lean(genome)):
             return None
         return Option(tree, phenotype, self._describer.describe(tree, phenotype))
 
