@@ -39,6 +39,8 @@ def read_text(path: Path, limit: int = 1_000_000) -> str:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from error
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
     if len(text) > limit:
         raise InputError(f"{path} is longer than the limit of {limit:,} characters")
     return text

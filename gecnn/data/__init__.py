@@ -1,0 +1,1 @@
+"""Each source of images to one prepared file, with fixed splits and a fingerprint."""
