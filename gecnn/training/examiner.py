@@ -1,0 +1,72 @@
+"""Checks a device for `doctor`: a few steps of the path that a search would take, against the reference."""
+
+import time
+
+import torch
+
+from gecnn.network.assembly import assemble
+from gecnn.records import Outcome, Result
+from gecnn.training.device import choose_learner, open_device
+from gecnn.training.job import Finished, Job, Report
+from gecnn.training.learner import Learner
+from gecnn.training.modules import build, channels_first
+from gecnn.training.slots import CudaSlot, Slot
+from gecnn.training.sweep import Split, Sweep
+
+NETWORK = "Conv2D 16 3x3 relu, MaxPooling2D 2x2 same, Conv2D 32 3x3 elu, AveragePooling2D 2x2 valid, Dense 10"
+IMAGE, CLASSES, BATCH, STEPS = (21, 18, 3), 10, 32, 20
+TOLERANCE = 0.1  # of the distance between the two models' logits, over the distance that training moved them
+
+
+class Examiner:
+    def __init__(self, gpu: bool) -> None:
+        self.gpu, self.platform = gpu, open_device(gpu)
+        self.jobs: list[Job] = []
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.jobs)
+
+    def submit(self, job: Job) -> None:
+        self.jobs.append(job)
+
+    def advance(self) -> list[Report]:
+        started, slot = time.time(), CudaSlot() if self.gpu else Slot()
+        with slot.selected():
+            error = disagreement(slot, choose_learner(self.gpu))
+        outcome = Outcome.OK if error < TOLERANCE else Outcome.FAILED
+        reason = f"{STEPS} steps end {error:.2%} from the reference, and {TOLERANCE:.0%} is allowed"
+        result = Result(outcome, reason=reason, seconds=time.time() - started, platform=self.platform)
+        return [Finished(self.jobs.pop().key, result)]
+
+    def save(self) -> list[Report]:
+        return []
+
+
+def disagreement(slot: Slot, kind: type[Learner]) -> float:
+    """How far a learner in the slot's loop ends from plain torch.nn and torch.optim on the same batches."""
+
+    def seeded() -> torch.Generator:
+        return torch.Generator(slot.device).manual_seed(0)
+
+    network = assemble([NETWORK], IMAGE, CLASSES)
+    labels = torch.arange(BATCH * STEPS, device=slot.device) % CLASSES
+    noise = torch.randint(128, (len(labels), *IMAGE), generator=seeded(), device=slot.device)
+    images = (noise + noise[labels]).byte()  # each class is a pattern under noise
+    inputs, learner, reference = (
+        channels_first(images / 255),
+        kind(network, 0.001, seeded()),
+        build(network, seeded()),
+    )
+    before, optimiser = reference(inputs).detach(), torch.optim.Adam(reference.parameters(), 0.001, eps=1e-7)
+    for some, their_labels in zip(inputs.split(BATCH), labels.split(BATCH), strict=True):
+        optimiser.zero_grad()
+        torch.nn.functional.cross_entropy(reference(some), their_labels).backward()
+        optimiser.step()
+    start = {name: tensor.clone() for name, tensor in learner.state().items()}
+    sweep = Sweep(slot, Split(images, labels), BATCH, learner.working.dtype, learner.step)
+    learner.load(start)
+    for part in range(len(sweep.parts)):
+        sweep.run(part)
+    after = reference(inputs).detach()
+    return float((learner.logits(inputs.to(learner.working.dtype)) - after).norm() / (after - before).norm())

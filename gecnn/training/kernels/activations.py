@@ -1,0 +1,39 @@
+"""Activations chosen at run time. All of them rise, so a maximum can be taken before them."""
+
+import triton
+import triton.language as tl
+
+CODES = {"linear": 0, "relu": 1, "elu": 2, "selu": 3, "tanh": 4, "sigmoid": 5}
+RELU, ELU, SELU, TANH, SIGMOID = (tl.constexpr(code) for code in list(CODES.values())[1:])
+SELU_SCALE, SELU_ALPHA = tl.constexpr(1.0507009873554805), tl.constexpr(1.6732632423543772)
+
+
+@triton.jit
+def activate(x: tl.tensor, code: tl.tensor) -> tl.tensor:
+    if code == RELU:
+        x = tl.where(x < 0, 0.0, x)
+    elif code == ELU:
+        x = tl.where(x > 0, x, tl.exp(x) - 1)
+    elif code == SELU:
+        x = SELU_SCALE * tl.where(x > 0, x, SELU_ALPHA * (tl.exp(x) - 1))
+    elif code == TANH:
+        x = 2 * tl.sigmoid(2 * x) - 1
+    elif code == SIGMOID:
+        x = tl.sigmoid(x)
+    return x
+
+
+@triton.jit
+def through(gradient: tl.tensor, y: tl.tensor, code: tl.tensor) -> tl.tensor:
+    """The gradient before the activation, from the one after it and its output."""
+    if code == RELU:
+        gradient = tl.where(y > 0, gradient, 0.0)
+    elif code == ELU:
+        gradient *= tl.where(y > 0, 1.0, y + 1)
+    elif code == SELU:
+        gradient *= tl.where(y > 0, SELU_SCALE, y + SELU_SCALE * SELU_ALPHA)
+    elif code == TANH:
+        gradient *= 1 - y * y
+    elif code == SIGMOID:
+        gradient *= y * (1 - y)
+    return gradient
