@@ -11,6 +11,8 @@ from gecnn.shipped import locate
 
 Settings = dict[str, Any]  # by TABLE.KEY
 
+MAX_COUNT = 10_000_000
+
 
 def _whole(value: Any) -> Any:
     """Lets 2e6 stand for a whole number in an option, as it does in a file."""
@@ -18,7 +20,7 @@ def _whole(value: Any) -> Any:
 
 
 Folded = BeforeValidator(lambda value: value.strip().casefold() if isinstance(value, str) else value)
-Count = Annotated[int, Field(ge=1, le=10_000_000), BeforeValidator(_whole)]
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT), BeforeValidator(_whole)]
 Limit = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_whole)]
 Few = Annotated[int, Field(ge=1, le=10_000)]
 Chance = Annotated[float, Field(ge=0, le=1)]
@@ -74,6 +76,8 @@ class Final(Table):
 class Cluster(Table):
     """How the work is done. Nothing here is held against a checkpoint."""
 
+    device: Annotated[Literal["auto", "cpu", "cuda"], Folded] = "auto"
+    data_dir: str | None = None
     slots: Annotated[int, Field(ge=1, le=32)] = 8
     hang_seconds: Positive = 300
     save_seconds: Positive = 120
@@ -124,7 +128,13 @@ def load_experiment(name: str) -> Experiment:
     grammar = settings.get("search.grammar")
     if isinstance(grammar, str) and (path.parent / grammar).is_file():
         settings["search.grammar"] = str(path.parent / grammar)
-    return make_experiment(settings, name)
+    return override(Experiment(), settings, name)
+
+
+def override(experiment: Experiment, settings: Mapping[str, Any], source: str = "") -> Experiment:
+    """A budget in hours that comes without a number of evaluations is the only budget."""
+    lifted = {"search.evaluations": MAX_COUNT} if settings.get("search.hours") else {}
+    return make_experiment({**experiment.settings(), **lifted, **settings}, source)
 
 
 def parse_assignments(assignments: Iterable[str]) -> Settings:

@@ -1,8 +1,10 @@
 """What a search records: candidates, retrainings and their results."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 
+from gecnn.experiment import Experiment
 from gecnn.grammar.mapping import Genome
 
 Bars = tuple[tuple[int, float], ...]  # (epoch, the best validation accuracy so far needed to go on)
@@ -91,3 +93,26 @@ class Retraining(Trial):
 
     stage: Stage
     repeat: int
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that is known of a search, and all that a checkpoint holds."""
+
+    experiment: Experiment
+    grammar: str  # its text
+    fingerprint: str  # of the data, or the name of the user's fitness function
+    image: tuple[int, ...] = ()  # empty with a fitness function
+    class_names: tuple[str, ...] = ()
+    candidates: Sequence[Candidate] = ()  # in the order of run and index
+    populations: Mapping[int, Sequence[tuple[int, ...]]] = field(default_factory=dict)  # by run
+    retrainings: Sequence[Retraining] = ()
+    stage: Stage = Stage.SEARCH
+    winner: Candidate | None = None
+    seconds: float = 0.0  # over all resumes
+    cutoff: int | None = None  # the evaluations per run at which search.hours ended the search
+
+    @property
+    def budget(self) -> int:
+        """Evaluations per run."""
+        return self.cutoff or self.experiment.search.evaluations

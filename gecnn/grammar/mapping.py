@@ -1,6 +1,7 @@
 """Genomes, and their mapping to tokens."""
 
 import re
+from collections.abc import Iterable, Iterator
 from itertools import cycle, islice
 
 from gecnn.errors import InputError
@@ -22,7 +23,7 @@ def derive(grammar: Grammar, genome: Genome) -> Tokens | None:
     tokens: list[str] = []
     stack: list[Symbol] = [0]
     for codon in islice(cycle(genome), MAX_EXPANSIONS):
-        alternatives = rules[stack.pop()].alternatives  # type: ignore[call-overload]
+        alternatives = rules[stack.pop()].alternatives  # type: ignore[index]
         stack += alternatives[codon % len(alternatives)][::-1]
         while stack and isinstance(top := stack[-1], str):
             tokens.append(top)
@@ -43,3 +44,13 @@ def parse_genome(text: str) -> Genome:
             "separated by commas or spaces"
         )
     return tuple(map(int, codons.replace(",", " ").split()))
+
+
+def read_genomes(lines: Iterable[str]) -> Iterator[Genome]:
+    """One genome a line. Blank lines and comments after # are passed over."""
+    for number, line in enumerate(lines, 1):
+        if text := line.partition("#")[0].strip():
+            try:
+                yield parse_genome(text)
+            except InputError as error:
+                raise InputError(f"line {number}: {error}") from None

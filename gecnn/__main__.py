@@ -1,0 +1,3 @@
+from gecnn.cli import main
+
+main()

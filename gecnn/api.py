@@ -1,0 +1,52 @@
+"""Run a search from Python."""
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from gecnn.checkpoint import file
+from gecnn.cluster.crew import with_workers
+from gecnn.cluster.messages import Pool
+from gecnn.cluster.signals import Stop
+from gecnn.evolution import Fitness, Request, lead
+from gecnn.progress import Silence, open_display
+from gecnn.records import Record
+
+
+def evolve(
+    experiment: str | PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    *,
+    fitness: Fitness | None = None,
+    checkpoint: str | PathLike[str] | None = "checkpoint.h5",
+    quiet: bool = False,
+) -> Record | None:
+    """Start or resume a search, as `gecnn evolve` does, and return its record.
+
+    `experiment` is a preset or a TOML file, and `settings` override it by TABLE.KEY. `fitness` takes the
+    place of training: it gets a derivation's tokens and returns a number, the higher the better. With
+    `checkpoint=None` nothing is kept. Under an MPI launcher every rank must make this call, and all but
+    rank 0 get None.
+    """
+    stop = Stop()
+    given = {
+        name.casefold(): fspath(value) if isinstance(value, PathLike) else value
+        for name, value in (settings or {}).items()
+    }
+
+    def as_master(pool: Pool) -> Record:
+        with ExitStack() as stack:
+            path = checkpoint or Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoint.h5")
+            request = Request(fspath(experiment) if experiment else None, given, Path(path), fitness)
+            return lead(request, pool, stop, Silence() if quiet else stack.enter_context(open_display()))
+
+    with stop.listening():
+        return with_workers(as_master, stop)
+
+
+def load(checkpoint: str | PathLike[str] = "checkpoint.h5") -> Record:
+    """The record of a finished, stopped or running search."""
+    return file.load(Path(checkpoint))

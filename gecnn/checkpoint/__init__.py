@@ -1,0 +1,1 @@
+"""A search's record as one HDF5 file."""

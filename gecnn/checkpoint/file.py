@@ -1,0 +1,107 @@
+"""The checkpoint on disk: written whole under a lock, with a checksum and a spare copy."""
+
+import hashlib
+import io
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+from filelock import FileLock, Timeout
+
+from gecnn.checkpoint.layout import FORMAT, read_record, write_record
+from gecnn.errors import InputError
+from gecnn.records import Record
+from gecnn.storage import is_writable, write_atomically
+
+USER_BLOCK = 512  # HDF5 ignores these first bytes
+MAGIC = b"gecnn checkpoint\n"
+LOCK_SECONDS = 2  # for a job that was just killed to be gone
+
+
+def spare_copy(path: Path) -> Path:
+    return path.with_name(path.name + ".bak")
+
+
+def files_folder(path: Path) -> Path:
+    """Where the weights and the states of unfinished trainings are."""
+    return path.with_name(path.name + ".files")
+
+
+def _seal(body: bytes | memoryview) -> bytes:
+    return (MAGIC + f"sha256 {hashlib.sha256(body).hexdigest()}\n".encode()).ljust(USER_BLOCK, b"\0")
+
+
+def save(path: Path, record: Record) -> None:
+    buffer = io.BytesIO()  # HDF5 can crash on a write error, so it never meets the disk
+    with h5py.File(buffer, "w", userblock_size=USER_BLOCK) as file:
+        write_record(file, record)
+    content = buffer.getbuffer()
+    content[:USER_BLOCK] = _seal(content[USER_BLOCK:])
+    write_atomically(path, content)
+    write_atomically(spare_copy(path), content)
+
+
+def load(path: Path) -> Record:
+    """Safe while a search runs, since the file is only ever replaced whole."""
+    try:
+        content = _verified(path)
+    except FileNotFoundError:
+        raise InputError(f"there is no checkpoint at {path}; `gecnn evolve` starts one") from None
+    except OSError as error:
+        raise InputError(f"cannot read the checkpoint {path}: {error.strerror}") from error
+    except ValueError as error:
+        raise InputError(f"{path} {error}. {_remedy(path)}") from None
+    with h5py.File(io.BytesIO(content), "r") as file:
+        if (version := file.attrs["format_version"]) > FORMAT:
+            raise InputError(
+                f"{path} has the newer format {version} ({file.attrs['written_by']}), and this gecnn reads "
+                f"formats up to {FORMAT}; upgrade gecnn"
+            )
+        return read_record(file)
+
+
+def _verified(path: Path) -> bytes:
+    """Checked before HDF5 parses anything."""
+    with path.open("rb") as file:
+        head = file.read(USER_BLOCK)
+        if not MAGIC.startswith(head[: len(MAGIC)]):
+            raise ValueError("is not a gecnn checkpoint, or its start is damaged")
+        body = file.read()
+    if head != _seal(body):
+        raise ValueError("is damaged, truncated or edited: its checksum does not match")
+    return head + body
+
+
+def _remedy(path: Path) -> str:
+    try:
+        _verified(spare_copy(path))
+    except (OSError, ValueError):
+        return "It has no good spare copy; name another file, or move this one away to start again"
+    return f"To go on from the last good copy: {shlex.join(['cp', str(spare_copy(path)), str(path)])}"
+
+
+@contextmanager
+def claim(path: Path) -> Iterator[None]:
+    """Be the only job that writes this checkpoint. The kernel frees the lock however the job ends."""
+    if path.is_dir():
+        raise InputError(f"the checkpoint {path} is a folder; name a file, such as {path / 'checkpoint.h5'}")
+    if not is_writable(path.parent):
+        raise InputError(f"cannot write in {path.parent}; choose another folder with --checkpoint")
+    lock = FileLock(path.with_name(path.name + ".lock"), fallback_to_soft=False)
+    try:
+        lock.acquire(LOCK_SECONDS)
+    except Timeout:
+        raise InputError(
+            f"another job is using {path}; wait for it or choose another --checkpoint. If this is one "
+            "MPI job, its ranks cannot see each other, and `gecnn doctor` under the same launcher says why"
+        ) from None
+    except OSError as error:
+        raise InputError(
+            f"cannot lock {lock.lock_file}: {error}; choose another folder with --checkpoint"
+        ) from error
+    try:
+        yield
+    finally:
+        lock.release()

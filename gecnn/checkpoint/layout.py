@@ -1,0 +1,152 @@
+"""A record to HDF5 and back, by columns. docs/checkpoint.md describes the layout."""
+
+import json
+import math
+import platform
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import fields
+from itertools import chain, pairwise
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from gecnn import __version__
+from gecnn.experiment import make_experiment
+from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
+
+FORMAT = 1
+PENDING = "pending"  # the outcome of a trial without a result
+
+
+class Column(NamedTuple):
+    write: Callable[[h5py.Group, str, Sequence[Any]], None]
+    read: Callable[[h5py.Group, str], list[Any]]
+
+
+def _numbers(dtype: str) -> Column:
+    return Column(
+        lambda group, name, values: group.create_dataset(name, data=np.array(values, dtype)),
+        lambda group, name: group[name][()].tolist(),
+    )
+
+
+def _texts() -> Column:
+    def read(group: h5py.Group, name: str) -> list[str]:
+        return [value.decode() for value in group[name][()]]
+
+    def write(group: h5py.Group, name: str, values: Sequence[str]) -> None:
+        group.create_dataset(name, data=np.array(values, object), dtype=h5py.string_dtype())
+
+    return Column(write, read)
+
+
+def _ragged(dtype: Any) -> Column:
+    """Row i of NAME is NAME[NAME_offsets[i] : NAME_offsets[i + 1]]."""
+
+    def write(group: h5py.Group, name: str, rows: Sequence[Sequence[Any]]) -> None:
+        offsets = np.cumsum([0, *map(len, rows)], dtype="i8")
+        group[name], group[f"{name}_offsets"] = (
+            np.fromiter(chain.from_iterable(rows), dtype, offsets[-1]),
+            offsets,
+        )
+
+    def read(group: h5py.Group, name: str) -> list[tuple[Any, ...]]:
+        values = tuple(group[name][()].tolist())
+        return [values[start:stop] for start, stop in pairwise(group[f"{name}_offsets"][()].tolist())]
+
+    return Column(write, read)
+
+
+def _mapped(column: Column, store: Callable[[Any], Any], restore: Callable[[Any], Any]) -> Column:
+    return Column(
+        lambda group, name, values: column.write(group, name, list(map(store, values))),
+        lambda group, name: list(map(restore, column.read(group, name))),
+    )
+
+
+WHOLE, REAL, TEXT, INDICES = _numbers("i8"), _numbers("f8"), _texts(), _ragged("i4")
+SCORE = _mapped(REAL, lambda v: math.nan if v is None else v, lambda v: None if math.isnan(v) else v)
+SIZE = _mapped(WHOLE, lambda v: min(v, 2**63 - 1), int)  # a network far past the limits is recorded too
+COLUMNS = {
+    **dict.fromkeys(("run", "index", "passed", "events", "repeat"), WHOLE),
+    **dict.fromkeys(("parameters", "flops"), SIZE),
+    **dict.fromkeys(("seconds", "started", "ended"), REAL),
+    **dict.fromkeys(("fitness", "test"), SCORE),
+    **dict.fromkeys(("genome", "parents"), INDICES),
+    **dict.fromkeys(("state", "operators", "network", "reason", "weights", "worker", "platform"), TEXT),
+    "outcome": _mapped(TEXT, lambda v: str(v or PENDING), {str(known): known for known in Outcome}.get),
+    "stage": _mapped(TEXT, str, Stage),
+    "original": _mapped(WHOLE, lambda v: -1 if v is None else v, lambda v: None if v < 0 else v),
+    "curve": _ragged("f8"),
+    "bars": _ragged(np.dtype([("epoch", "i4"), ("accuracy", "f8")])),
+}
+RESULT = [field.name for field in fields(Result)]
+NO_RESULT = Result(None)  # type: ignore[arg-type]
+
+
+def _own(kind: type[Trial]) -> list[str]:
+    return [field.name for field in fields(kind) if field.name != "result"]
+
+
+def _write_trials(group: h5py.Group, kind: type[Trial], trials: Sequence[Trial]) -> None:
+    results = [trial.result or NO_RESULT for trial in trials]
+    for names, rows in (_own(kind), trials), (RESULT, results):
+        for name in names:
+            COLUMNS[name].write(group, name, list(map(attrgetter(name), rows)))
+
+
+def _read_trials(group: h5py.Group, kind: Any) -> list[Any]:
+    def rows(names: list[str]) -> Iterable[tuple[Any, ...]]:
+        return zip(*(COLUMNS[name].read(group, name) for name in names), strict=True)
+
+    names = _own(kind)
+    return [
+        kind(**dict(zip(names, own, strict=True)), result=Result(*result) if result[0] else None)
+        for own, result in zip(rows(names), rows(RESULT), strict=True)
+    ]
+
+
+def write_record(file: h5py.File, record: Record) -> None:
+    file.attrs.update(
+        format_version=FORMAT,
+        written_by=f"gecnn {__version__}, Python {platform.python_version()}, h5py {h5py.__version__}",
+        settings=json.dumps(record.experiment.settings()),
+        grammar=record.grammar,
+        fingerprint=record.fingerprint,
+        image=np.array(record.image, "i8"),
+        class_names=json.dumps(record.class_names),
+        stage=str(record.stage),
+        winner=(record.winner.run, record.winner.index) if record.winner else (-1, -1),
+        seconds=record.seconds,
+        cutoff=record.cutoff or 0,
+    )
+    _write_trials(file.create_group("candidates"), Candidate, record.candidates)
+    _write_trials(file.create_group("retrainings"), Retraining, record.retrainings)
+    group, by_run = file.create_group("populations"), record.populations
+    WHOLE.write(group, "run", [run for run in by_run for _ in by_run[run]])
+    WHOLE.write(group, "generation", [number for run in by_run for number in range(len(by_run[run]))])
+    INDICES.write(group, "members", [members for run in by_run for members in by_run[run]])
+
+
+def read_record(file: h5py.File) -> Record:
+    attributes, candidates = file.attrs, _read_trials(file["candidates"], Candidate)
+    populations: dict[int, list[tuple[int, ...]]] = {}
+    group, winner = file["populations"], tuple(attributes["winner"].tolist())
+    for run, members in zip(WHOLE.read(group, "run"), INDICES.read(group, "members"), strict=True):
+        populations.setdefault(run, []).append(members)
+    return Record(
+        experiment=make_experiment(json.loads(attributes["settings"])),
+        grammar=attributes["grammar"],
+        fingerprint=attributes["fingerprint"],
+        image=tuple(attributes["image"].tolist()),
+        class_names=tuple(json.loads(attributes["class_names"])),
+        candidates=candidates,
+        populations=populations,
+        retrainings=_read_trials(file["retrainings"], Retraining),
+        stage=Stage(attributes["stage"]),
+        winner=next((c for c in candidates if (c.run, c.index) == winner), None),
+        seconds=float(attributes["seconds"]),
+        cutoff=int(attributes["cutoff"]) or None,
+    )

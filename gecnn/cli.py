@@ -1,0 +1,227 @@
+"""The command line. Each command imports what it needs, so that the short ones start quickly."""
+
+import io
+import json
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from gecnn import __version__
+from gecnn.cluster import launcher
+from gecnn.cluster.signals import Stop
+from gecnn.errors import GecnnError, InputError
+
+if TYPE_CHECKING:
+    from gecnn.cluster.messages import Pool
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+CHECKPOINT = Path("checkpoint.h5")
+Stored = Annotated[Path, Argument(help="The search's HDF5 file.")]
+Checkpoint = Annotated[Path, Option(help="The search's HDF5 file, resumed if it exists.")]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Data = Annotated[str | None, Option(metavar="NAME", help="mnist, cifar10 or fashion-sample.")]
+DataDir = Annotated[
+    str | None,
+    Option(envvar="GECNN_DATA", metavar="DIR", help="Where data sets are kept; ./data unless given."),
+]
+Epochs = Annotated[int | None, Option(help="Epochs for each candidate.")]
+Seed = Annotated[int | None, Option(help="One seed gives one history.")]
+Device = Annotated[
+    str | None, Option(metavar="auto|cpu|cuda", help="auto, the default, takes GPUs if there are any.")
+]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="TABLE.KEY=VALUE", help="Any setting; may be repeated.")
+]
+TABLES = {
+    "search": ("grammar", "engine", "evaluations", "hours", "runs", "seed"),
+    "data": ("name",),
+    "training": ("epochs",),
+    "final": ("retrain",),
+    "cluster": ("device", "data_dir"),
+}
+
+
+def _settings(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
+    from gecnn.experiment import parse_assignments
+
+    named = {f"{table}.{key}": options.get(key) for table, keys in TABLES.items() for key in keys}
+    return {name: value for name, value in named.items() if value is not None} | parse_assignments(
+        assignments or ()
+    )
+
+
+def _listen() -> Stop:
+    """Before any slow import: until then, a scheduler's warning would kill the rank."""
+    stop = Stop()
+    stop.listen()
+    return stop
+
+
+@app.callback(invoke_without_command=True)
+def root(
+    context: typer.Context, version: Annotated[bool, Option("--version", help="Print it.")] = False
+) -> None:
+    """Evolve convolutional networks from a BNF grammar."""
+    if not context.invoked_subcommand:
+        print(f"gecnn {__version__}" if version else context.get_help())
+
+
+@app.command()
+def evolve(
+    experiment: Annotated[
+        str | None, Argument(help="quick (the default), mnist, cifar10 or a TOML file.")
+    ] = None,
+    data: Data = None,
+    data_dir: DataDir = None,
+    grammar: Annotated[str | None, Option(metavar="NAME|PATH", help="paper, or a BNF file.")] = None,
+    engine: Annotated[str | None, Option(metavar="ge|tree|random", help="ge is the paper's.")] = None,
+    evaluations: Annotated[
+        int | None, Option(help="Candidates in each run; a higher number extends.")
+    ] = None,
+    hours: Annotated[float | None, Option(help="A budget in time, final trainings included.")] = None,
+    epochs: Epochs = None,
+    runs: Annotated[int | None, Option(help="Independent runs that share the workers.")] = None,
+    retrain: Annotated[int | None, Option(help="Final trainings of the winner; 0 skips them.")] = None,
+    seed: Seed = None,
+    device: Device = None,
+    checkpoint: Checkpoint = CHECKPOINT,
+    assignments: Assignments = None,
+) -> None:
+    """Start or resume a search, alone or under mpirun or srun."""
+    options, stop = {"name": data, **locals()}, _listen()
+    from gecnn.cluster.crew import with_workers
+
+    def as_master(pool: "Pool") -> None:
+        from gecnn.evolution import Request, lead
+        from gecnn.progress import open_display
+        from gecnn.results.status import render
+        from gecnn.results.summary import summarise
+
+        with open_display() as display:
+            record = lead(Request(experiment, _settings(**options), checkpoint), pool, stop, display)
+        print(f"\n{render(summarise(record))}", flush=True)
+
+    with_workers(as_master, stop)
+
+
+@app.command()
+def status(checkpoint: Stored = CHECKPOINT, as_json: Json = False) -> None:
+    """Show progress, the best networks, failures and test results. Safe during a search."""
+    from gecnn.checkpoint.file import load
+    from gecnn.results.status import render
+    from gecnn.results.summary import summarise
+
+    summary = summarise(load(checkpoint))
+    print(json.dumps(summary, indent=2) if as_json else render(summary))
+
+
+@app.command()
+def history(checkpoint: Stored = CHECKPOINT, as_json: Json = False) -> None:
+    """Print one row per candidate, as CSV or JSON lines."""
+    from gecnn.checkpoint.file import load
+    from gecnn.results.history import write_csv, write_json
+
+    (write_json if as_json else write_csv)(load(checkpoint), sys.stdout)
+
+
+@app.command()
+def decode(
+    grammar: Annotated[str, Argument(help="paper, or a BNF file.")],
+    genome: Annotated[
+        list[str] | None, Argument(help="Integers; without any, one genome a line from stdin.")
+    ] = None,
+    image: Annotated[str, Option("--input", help="Height, width and channels.")] = "32x32x3",
+    classes: Annotated[int, Option(min=1, max=999_999, help="Units of the last Dense layer.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """Show the network that a genome stands for."""
+    from gecnn.grammar.bnf import load_grammar
+    from gecnn.grammar.mapping import parse_genome, read_genomes
+    from gecnn.network.reading import check_vocabulary
+    from gecnn.results import decoding
+    from gecnn.search.space import NetworkSpace, express
+
+    space = NetworkSpace(load_grammar(grammar), decoding.parse_image(image), classes)
+    check_vocabulary(space.grammar)
+    show = decoding.as_json if as_json else decoding.as_table if genome else decoding.as_line
+    genomes = [parse_genome(" ".join(genome))] if genome else read_genomes(_standard_input())
+    for codons in genomes:
+        print(show(express(space, codons)))
+
+
+def _standard_input() -> io.TextIOWrapper:
+    return io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig", errors="replace")
+
+
+@app.command()
+def train(
+    network: Annotated[list[str], Argument(help="Its text, as in 'Conv2D 32 3x3 relu, Dense 10'.")],
+    data: Data = None,
+    data_dir: DataDir = None,
+    epochs: Epochs = None,
+    seed: Seed = None,
+    device: Device = None,
+    assignments: Assignments = None,
+    as_json: Json = False,
+) -> None:
+    """Train one network, and print its validation and test accuracy."""
+    options, stop = (
+        {"name": data, "data_dir": data_dir, "epochs": epochs, "seed": seed, "device": device},
+        _listen(),
+    )
+    from gecnn import single
+    from gecnn.cluster.crew import with_workers
+    from gecnn.experiment import make_experiment
+    from gecnn.progress import Log, Silence
+
+    def as_master(pool: "Pool") -> None:
+        experiment = make_experiment(_settings(assignments, **options))
+        result = single.train(" ".join(network), experiment, pool, stop, Silence() if as_json else Log())
+        fields = {name: getattr(result, name) for name in ("fitness", "test", "curve", "seconds", "platform")}
+        text = f"Accuracy: validation {result.fitness:.2%}, test {result.test:.2%} ({result.seconds:.1f} s)"
+        print(json.dumps(fields) if as_json else text)
+
+    with_workers(as_master, stop)
+
+
+@app.command("data")
+def fetch(
+    name: Annotated[str, Argument(help="mnist, cifar10 or fashion-sample.")], data_dir: DataDir = None
+) -> None:
+    """Fetch and prepare a data set, for compute nodes that have no network."""
+    from gecnn.data.prepared import read_header
+    from gecnn.data.sources import data_folder, prepare
+    from gecnn.experiment import make_experiment
+
+    settings, folder = make_experiment({"data.name": name}).data, data_folder(data_dir)
+    path = prepare(settings.name, folder, folder / "prepared", print)
+    print(f"{read_header(path).describe(settings)}\nprepared as {path}")
+
+
+@app.command()
+def doctor(data_dir: DataDir = None, device: Device = None, checkpoint: Checkpoint = CHECKPOINT) -> None:
+    """Check MPI, each rank's GPU and the folders, alone or under the launcher of a search."""
+    stop = _listen()
+    from gecnn.cluster.crew import with_workers
+    from gecnn.doctor import examine
+    from gecnn.experiment import make_experiment
+
+    settings = _settings(None, data_dir=data_dir, device=device)
+    with_workers(lambda pool: examine(make_experiment(settings), checkpoint, pool, stop), stop)
+
+
+def main() -> None:
+    try:
+        try:
+            sys.exit(app(standalone_mode=False))
+        except typer.TyperException as error:
+            raise InputError(f"{error.format_message()} `gecnn --help` lists the commands.") from error
+    except GecnnError as error:
+        # One rank speaks for all. Were the others to fail too, the launcher might kill it first.
+        if launcher.announced()[2] == 0 or not {"evolve", "train", "doctor"} & {*sys.argv[1:2]}:
+            print(f"gecnn: {error}", file=sys.stderr)
+            sys.exit(error.status)

@@ -1,0 +1,1 @@
+"""The master's loop, its workers and the processes that they supervise."""

@@ -1,0 +1,131 @@
+"""The master's loop: trials out as jobs, results in, and the checkpoint kept up to date."""
+
+import time
+from collections.abc import Iterable
+from itertools import count
+from pathlib import Path
+
+from gecnn.checkpoint.keeper import Keeper
+from gecnn.cluster.crew import Crew, Ticket
+from gecnn.cluster.forecast import Forecast
+from gecnn.progress import Display, Progress
+from gecnn.records import Candidate, Outcome, Record, Retraining, Stage, Trial
+from gecnn.search.campaign import Campaign
+from gecnn.search.clock import cost
+from gecnn.training.job import Finished, Job, Passed, Saved, derive_seed
+
+TICK = 0.1  # seconds between looks at the clock, the signals and the display
+
+
+class Master:
+    def __init__(
+        self, campaign: Campaign, crew: Crew, checkpoint: Path, display: Display, began: float
+    ) -> None:
+        """`began` is when the search would have started on time.monotonic, had it never been stopped."""
+        self.campaign, self.crew, self.display, self.began = campaign, crew, display, began
+        self.keeper, self.forecast = Keeper(checkpoint, self.record), Forecast(campaign)
+        self.trials: dict[int, Trial] = {}  # queued or under way, by their jobs' keys
+        self.keys, self.looked = count(), 0.0
+
+    def record(self) -> Record:
+        return self.campaign.record(time.monotonic() - self.began)
+
+    def run(self) -> None:
+        self.keeper.save()  # finds a full disk before any training
+        try:
+            self._search()
+        finally:
+            self.keeper.save()  # first, since a launcher may follow its signal with SIGKILL within a second
+            self._take(self.crew.halt())
+            if self.keeper.changed:
+                self.keeper.save()
+
+    def _search(self) -> None:
+        while True:
+            for trial in self.campaign.advance():
+                self.crew.add(self._ticket(trial))
+                self.keeper.note()
+            if self.campaign.stage is Stage.DONE:
+                return
+            self.crew.stop.check()
+            if time.monotonic() - self.looked > TICK:
+                self._look_around()
+            self.crew.dispatch()
+            self.keeper.save_if_due()
+            self._take(self.crew.receive(0 if self.campaign.restless else TICK))
+            self.crew.dispatch()
+
+    def _ticket(self, trial: Trial) -> Ticket:
+        experiment, candidate, key = self.campaign.experiment, self.campaign.candidate(trial), next(self.keys)
+        stage, repeat = (trial.stage, trial.repeat) if isinstance(trial, Retraining) else (Stage.SEARCH, 0)
+        final = stage is Stage.FINAL
+        job = Job(
+            key,
+            candidate.genome,
+            seed=derive_seed(experiment.search.seed, trial.run, stage, repeat, candidate.network),
+            epochs=experiment.final_epochs if final else experiment.training.epochs,
+            # On other hardware a training might fail a bar that the clock already knows it to have passed.
+            bars=tuple(bar for bar in candidate.bars if bar[0] > trial.passed and trial is candidate),
+            test=final,
+            keep_weights=final and repeat == 0,
+            state=trial.state,
+        )
+        self.trials[key] = trial
+        # The runs stay level, and among jobs of about one age the longest starts first.
+        age = trial.index // self.campaign.runs[trial.run].engine.lanes if trial is candidate else 0
+        work = cost(candidate.flops, job.epochs)
+        return Ticket((age, -work, key), job, work)
+
+    def _take(self, reports: Iterable[Passed | Saved | Finished]) -> None:
+        for report in reports:
+            trial = self.trials[report.key]
+            if isinstance(report, Passed):
+                self.campaign.note_passed(trial, report.epoch)
+            elif isinstance(report, Saved):
+                trial.state = report.state
+                self.keeper.note(report.state)
+            else:
+                del self.trials[report.key]
+                self.campaign.note_result(trial, report.result)
+                self.keeper.note(report.result.weights)
+                if isinstance(trial, Candidate):
+                    self.forecast.add([trial])
+                if report.result.outcome is Outcome.FAILED:
+                    self.display.say(
+                        f"{self.campaign.candidate(trial).network} failed: {report.result.reason}"
+                    )
+
+    def _look_around(self) -> None:
+        """End the runs if the hours are nearly spent, and show the progress."""
+        campaign, crew, self.looked = self.campaign, self.crew, time.monotonic()
+        load = len(self.trials), len(crew.workers), crew.slots
+        left = self.forecast.seconds_left(campaign.budget, *load)
+        if (
+            (hours := campaign.experiment.search.hours)
+            and campaign.stage is Stage.SEARCH
+            and not campaign.cutoff
+        ):
+            remaining, furthest = (
+                3600 * hours - (self.looked - self.began),
+                max(len(r.candidates) for r in campaign.runs),
+            )
+            left = max(0.0, min(remaining, left or remaining))
+            if furthest < campaign.budget and (self.forecast.seconds_left(furthest, *load) or 0) >= remaining:
+                campaign.cut_off()
+                self.keeper.note()
+                self.display.say(
+                    f"the hours are nearly spent: each run ends at {campaign.cutoff} evaluations"
+                )
+        self.display.show(self._progress(left))
+
+    def _progress(self, left: float | None) -> Progress:
+        campaign, search = self.campaign, self.campaign.experiment.search
+        if campaign.stage is Stage.SEARCH:
+            done = sum(len(run.candidates) for run in campaign.runs) - len(self.trials)
+            total = None if search.hours and not campaign.cutoff else campaign.budget * search.runs
+        else:
+            planned = [again for again in campaign.retrainings if again.stage is campaign.stage]
+            done, total = len(planned) - len(self.trials), len(planned)
+        best = campaign.finalists[0].standing[1] if campaign.finalists else None
+        busy = f"{self.crew.busy}/{len(self.crew.workers)} {'GPUs' if self.crew.gpus else 'cores'} busy"
+        return Progress(campaign.stage, done, total, self.forecast.trainings, best, busy, left)

@@ -1,0 +1,130 @@
+"""What rank 0 does for `evolve`: starts or resumes a record, and leads the workers through it."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import cloudpickle
+
+from gecnn.checkpoint import file
+from gecnn.checkpoint.resume import refusal, resume
+from gecnn.cluster.crew import Crew, choose_seats
+from gecnn.cluster.master import Master
+from gecnn.cluster.messages import Pool
+from gecnn.cluster.signals import Stop
+from gecnn.data.prepared import read_header
+from gecnn.data.sources import data_folder, prepare
+from gecnn.errors import GecnnError
+from gecnn.experiment import Experiment, Settings, load_experiment, override
+from gecnn.grammar.bnf import load_grammar, parse_grammar
+from gecnn.grammar.mapping import Tokens
+from gecnn.network.reading import check_vocabulary
+from gecnn.progress import Display
+from gecnn.records import Record
+from gecnn.search.campaign import Campaign
+from gecnn.search.space import NetworkSpace, Space, TokenSpace
+from gecnn.training.job import Setup
+
+Fitness = Callable[[Tokens], float]
+
+DEMONSTRATION = (
+    "this is `quick`, a demonstration with few epochs and small networks; "
+    "the real searches are `gecnn evolve mnist` and `gecnn evolve cifar10`"
+)
+NO_TRAINING = {"training.early_stopping": False, "final.finalists": 1, "final.retrain": 0}
+
+
+@dataclass(frozen=True)
+class Request:
+    experiment: str | None  # a preset or a file
+    settings: Settings
+    checkpoint: Path
+    fitness: Fitness | None = None
+
+
+def lead(request: Request, pool: Pool, stop: Stop, display: Display) -> Record:
+    arrived, path = time.monotonic(), request.checkpoint.expanduser().resolve()
+    with file.claim(path):
+        record = _open_record(request, path, display)
+        experiment = record.experiment
+        seats = pool.seats(gpus=experiment.cluster.device != "cpu")
+        choose_seats(seats, experiment.cluster.device)  # a missing GPU is told before a download
+        with stop.at_once():
+            record, setup, space = _equip(record, request.fitness, path, display)
+            campaign = Campaign(record, space)
+        crew = Crew(pool, seats, setup, stop, display.say)
+        display.say(crew.describe())
+        _advise(campaign, crew, display)
+        master = Master(campaign, crew, path, display, arrived - record.seconds)
+        master.run()
+    record = master.record()
+    if not record.winner:
+        reasons = [c.result.reason for c in record.candidates if c.result and c.result.reason]
+        raise GecnnError(
+            f"no candidate of {len(record.candidates)} was valid and finished"
+            + (f"; the commonest cause: {max(set(reasons[:1000]), key=reasons.count)}" if reasons else "")
+            + ". Check the grammar against the images and the limits, or raise --evaluations"
+        )
+    return record
+
+
+def _open_record(request: Request, path: Path, display: Display) -> Record:
+    named = load_experiment(request.experiment) if request.experiment else None
+    settings = {**request.settings, **(NO_TRAINING if request.fitness else {})}
+    if path.exists():
+        record = resume(path, file.load(path), named, settings)
+        finished = sum(bool(candidate.result) for candidate in record.candidates)
+        display.say(f"resuming {path} after {finished:,} evaluations")
+        return record
+    name = request.experiment or (None if request.fitness else "quick")
+    experiment = override(named or (load_experiment(name) if name else Experiment()), settings)
+    grammar = load_grammar(experiment.search.grammar)
+    if not request.fitness:
+        check_vocabulary(grammar)
+    if name == "quick":
+        display.say(DEMONSTRATION)
+    return Record(experiment, grammar.text, fingerprint="")
+
+
+def _equip(
+    record: Record, fitness: Fitness | None, path: Path, display: Display
+) -> tuple[Record, Setup, Space]:
+    """Find the data or take the function, and hold it against what a stored search has used."""
+    experiment, folder = record.experiment, file.files_folder(path)
+    grammar, search = parse_grammar(record.grammar, experiment.search.grammar), experiment.search
+    if record.fingerprint and bool(record.image) == bool(fitness):
+        raise refusal(path, f"it scores candidates by {'training' if record.image else record.fingerprint}")
+    if fitness:
+        name = f"the function {getattr(fitness, '__qualname__', type(fitness).__qualname__)}"
+        if record.fingerprint not in ("", name):
+            raise refusal(path, f"it scores candidates by {record.fingerprint}, not by {name}")
+        setup = Setup(experiment, grammar, folder, fitness=cloudpickle.dumps(fitness))
+        return replace(record, fingerprint=name), setup, TokenSpace(grammar)
+    data_dir = data_folder(experiment.cluster.data_dir)
+    header = read_header(data := prepare(experiment.data.name, data_dir, folder, display.say))
+    if record.fingerprint not in ("", header.fingerprint):
+        raise refusal(
+            path, f"its data set had other images or labels than {experiment.data.name} in {data_dir}"
+        )
+    display.say(header.describe(experiment.data))
+    record = replace(
+        record,
+        experiment=override(experiment, {"cluster.data_dir": str(data_dir)}),
+        fingerprint=header.fingerprint,
+        image=header.image,
+        class_names=header.class_names,
+    )
+    space = NetworkSpace(grammar, header.image, header.classes, search.max_parameters, search.max_flops)
+    return record, Setup(experiment, grammar, folder, data), space
+
+
+def _advise(campaign: Campaign, crew: Crew, display: Display) -> None:
+    lanes = sum(run.engine.lanes for run in campaign.runs)
+    wanted = len(crew.workers) * crew.slots  # the clock leaves some lanes waiting, so this is the least
+    if lanes < wanted:
+        width = "ge.population" if campaign.experiment.search.engine == "ge" else "search.parallel"
+        display.say(
+            f"at most {lanes} candidates are under way at once, and the workers have room for {wanted}; "
+            f"a new search would keep them busier with more --runs or a higher {width}"
+        )

@@ -1,0 +1,40 @@
+"""What `decode` prints for a genome."""
+
+import json
+import re
+
+from gecnn.errors import InputError
+from gecnn.network.layers import Shape
+from gecnn.search.space import Phenotype
+
+
+def parse_image(text: str) -> Shape:
+    sides = re.split(r"[x\u00d7*,\s]+", text.strip("()[] ").casefold())
+    if len(sides) != 3 or not all(re.fullmatch(r"[1-9][0-9]{0,4}", side) for side in sides):
+        raise InputError(f"--input must be HEIGHTxWIDTHxCHANNELS, as in 32x32x3, not {text!r}")
+    return tuple(map(int, sides))
+
+
+def as_json(phenotype: Phenotype) -> str:
+    fields: dict[str, object] = {"outcome": phenotype.outcome, "network": phenotype.text or None}
+    if phenotype.layers:
+        fields["layers"] = [{"type": layer.kind, **layer.values} for layer in phenotype.layers]
+    if network := phenotype.network:
+        fields |= {"output_shapes": network.shapes, "parameters": network.parameters, "flops": network.flops}
+    return json.dumps(fields | ({"reason": phenotype.reason} if phenotype.reason else {}))
+
+
+def as_line(phenotype: Phenotype) -> str:
+    return phenotype.text if phenotype.network else f"{phenotype.outcome}: {phenotype.reason}"
+
+
+def as_table(phenotype: Phenotype) -> str:
+    if not (network := phenotype.network):
+        return f"{phenotype.text}\n{as_line(phenotype)}".strip()
+    rows = zip(
+        ("input", *(layer.text for layer in network.layers)), (network.input, *network.shapes), strict=True
+    )
+    table = (f"  {name:32}{'x'.join(map(str, shape))}" for name, shape in rows)
+    return "\n".join(
+        (network.text, *table, f"{network.parameters:,} parameters, {network.flops:,} FLOPs an image")
+    )

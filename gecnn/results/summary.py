@@ -1,0 +1,93 @@
+"""The state of a search as plain values, for `status` and the end of `evolve`."""
+
+from collections import Counter
+from statistics import fmean, stdev
+from typing import Any
+
+from gecnn.checkpoint.layout import PENDING
+from gecnn.experiment import load_experiment
+from gecnn.grammar.bnf import load_grammar, parse_grammar
+from gecnn.records import Candidate, Outcome, Record, Stage
+from gecnn.results.history import row
+from gecnn.search.campaign import leaders, mean_fitness
+from gecnn.search.pareto import pareto_front
+
+SHOWN = 5
+PAPER = {"mnist": {"mean": 0.9878, "best": 0.9903}, "cifar10": {"mean": 0.7284, "best": 0.7634}}
+PAPER_BUDGETS = (600, 1000)
+INCIDENTAL = (
+    "search.seed",
+    "search.grammar",
+    "search.evaluations",
+    "search.hours",
+    "search.parallel",
+    "cluster.",
+)
+
+
+def summarise(record: Record) -> dict[str, Any]:
+    search, candidates = record.experiment.search, record.candidates
+    # Until an extended search has ended, its retrainings are those of an earlier end.
+    retrainings = [again for again in record.retrainings if record.stage is not Stage.SEARCH]
+    results = [trial.result for trial in (*candidates, *retrainings) if trial.result]
+    outcomes = Counter(c.result.outcome if c.result else PENDING for c in candidates)
+    trained = [c for c in candidates if c.trained and c.result]
+    contested = {(again.run, again.index) for again in retrainings if again.stage is Stage.SELECTION}
+    failures = Counter(
+        trial.result.reason
+        for trial in (*trained, *retrainings)
+        if trial.result and trial.result.outcome in (Outcome.FAILED, Outcome.DIVERGED)
+    )
+    return {
+        "stage": record.stage,
+        "subject": record.experiment.data.name if record.image else record.fingerprint,
+        "evaluations": len(candidates) - outcomes[PENDING],
+        "budget": None if search.hours and not record.cutoff else record.budget * search.runs,
+        "cutoff": record.cutoff,
+        "trainings": len(trained),
+        "reused": sum(c.original is not None and c.result is not None for c in candidates),
+        "outcomes": dict(outcomes.most_common()),
+        "seconds": record.seconds,
+        "device_seconds": sum(result.seconds for result in results),
+        "best": [row(c) for c in leaders(candidates, SHOWN)],
+        "pareto": [row(c) for c in pareto_front(candidates, search.second_objective)]
+        if search.second_objective
+        else [],
+        "finalists": [_finalist(c, record) for c in candidates if (c.run, c.index) in contested],
+        "winner": row(record.winner) if record.winner else None,
+        "test": _test(record),
+        "paper": PAPER[record.experiment.data.name] if _follows_the_paper(record) else None,
+        "failures": dict(failures.most_common()),
+        "platforms": dict(Counter(result.platform for result in results if result.platform)),
+        "settings": record.experiment.settings(),
+    }
+
+
+def _finalist(candidate: Candidate, record: Record) -> dict[str, Any]:
+    return {**row(candidate), "mean_fitness": mean_fitness(candidate, record.retrainings)}
+
+
+def _test(record: Record) -> dict[str, Any] | None:
+    finals = [again.result for again in record.retrainings if again.stage is Stage.FINAL and again.result]
+    scores = [result.test for result in finals if result.test is not None]
+    if not (record.winner and scores):
+        return None
+    return {
+        "accuracies": scores,
+        "mean": fmean(scores),
+        "deviation": stdev(scores) if len(scores) > 1 else None,
+        "best": max(scores),
+        "epochs": record.experiment.final_epochs,
+        "weights": finals[0].weights or None,
+    }
+
+
+def _follows_the_paper(record: Record) -> bool:
+    name, settings = record.experiment.data.name, record.experiment.settings()
+    if name not in PAPER or record.budget not in PAPER_BUDGETS:
+        return False
+    preset = load_experiment(name)
+    wanted = {**preset.settings(), "final.epochs": preset.final_epochs}
+    settings["final.epochs"] = record.experiment.final_epochs
+    same = all(settings[key] == value for key, value in wanted.items() if not key.startswith(INCIDENTAL))
+    return same and parse_grammar(record.grammar) == load_grammar("paper")

@@ -1,0 +1,140 @@
+"""A whole search: its runs, then the choice of a winner, then the winner's final trainings."""
+
+import heapq
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
+from gecnn.search.clock import Run
+from gecnn.search.engines import make_engine
+from gecnn.search.space import Space
+
+BROOD = 16  # children per call of `advance`, so that the master attends to its workers in between
+
+
+def leaders(candidates: Iterable[Candidate], count: int) -> list[Candidate]:
+    """The best finished networks on validation. One that several runs met stands once, at its best."""
+
+    def merit(candidate: Candidate) -> tuple[object, ...]:
+        return candidate.standing, -candidate.run
+
+    best: dict[str, Candidate] = {}
+    for candidate in candidates:
+        if candidate.original is None and candidate.result and candidate.result.outcome is Outcome.OK:
+            rival = best.setdefault(candidate.network, candidate)
+            best[candidate.network] = candidate if rival is candidate else max(rival, candidate, key=merit)
+    return heapq.nlargest(count, best.values(), key=merit)
+
+
+def mean_fitness(candidate: Candidate, retrainings: Iterable[Retraining]) -> float:
+    """Over its training in the search and those of the selection. One that failed counts as zero."""
+    reruns = [
+        again
+        for again in retrainings
+        if again.stage is Stage.SELECTION and (again.run, again.index) == (candidate.run, candidate.index)
+    ]
+    return fmean(trial.result.fitness or 0.0 for trial in (candidate, *reruns) if trial.result)
+
+
+class Campaign:
+    def __init__(self, record: Record, space: Space) -> None:
+        self.experiment, self._record = record.experiment, record
+        stored: list[list[Candidate]] = [[] for _ in range(self.experiment.search.runs)]
+        for candidate in record.candidates:
+            stored[candidate.run].append(candidate)
+        self.runs = [
+            Run(number, self.experiment, space, make_engine(self.experiment, space), candidates)
+            for number, candidates in enumerate(stored)
+        ]
+        self.stage, self.cutoff = Stage.SEARCH, record.cutoff
+        self.finalists = leaders(record.candidates, self.experiment.final.finalists)
+        self.winner: Candidate | None = None
+        self.retrainings = list(record.retrainings)
+        self._new: list[Trial] = [c for c in record.candidates if not c.result and c.original is None]
+        self._stirred = dict.fromkeys(range(len(self.runs)))  # runs that may be able to move, in turn
+        self._awaited = 0  # retrainings of this stage without a result
+
+    @property
+    def budget(self) -> int:
+        return self.cutoff or self.experiment.search.evaluations
+
+    @property
+    def restless(self) -> bool:
+        """Whether `advance` has more to do without another result."""
+        return bool(self._stirred)
+
+    def advance(self) -> list[Trial]:
+        """The trainings that have become due."""
+        if self._stirred:
+            run = self.runs[next(iter(self._stirred))]
+            del self._stirred[run.number]
+            bred = run.advance(self.budget, BROOD)
+            self._new += (candidate for candidate in bred if candidate.trained)
+            if len(bred) == BROOD:
+                self._stirred[run.number] = None
+        if self.stage is Stage.SEARCH and not self._stirred and all(run.idle for run in self.runs):
+            self._select()
+        if self.stage is Stage.SELECTION and not self._awaited:
+            self._crown()
+        if self.stage is Stage.FINAL and not self._awaited:
+            self.stage = Stage.DONE
+        new, self._new = self._new, []
+        return new
+
+    def candidate(self, trial: Trial) -> Candidate:
+        return self.runs[trial.run].candidates[trial.index]
+
+    def note_passed(self, trial: Trial, epoch: int) -> None:
+        trial.passed = max(trial.passed, epoch)
+        if isinstance(trial, Candidate):
+            self._stirred[trial.run] = None
+
+    def note_result(self, trial: Trial, result: Result) -> None:
+        trial.state = ""
+        if isinstance(trial, Candidate):
+            self.runs[trial.run].record(trial.index, result)
+            self.finalists = leaders([*self.finalists, trial], self.experiment.final.finalists)
+            self._stirred[trial.run] = None
+        else:
+            trial.result, trial.passed = result, max(trial.passed, len(result.curve) - 1)
+            self._awaited -= 1
+
+    def cut_off(self) -> None:
+        """End every run at the count that the furthest has reached."""
+        self.cutoff = max(1, *(len(run.candidates) for run in self.runs))
+
+    def record(self, seconds: float) -> Record:
+        return replace(
+            self._record,
+            candidates=[candidate for run in self.runs for candidate in run.candidates],
+            populations={run.number: run.engine.populations() for run in self.runs},
+            retrainings=self.retrainings,
+            stage=self.stage,
+            winner=self.winner,
+            seconds=seconds,
+            cutoff=self.cutoff,
+        )
+
+    def _select(self) -> None:
+        reruns = self.experiment.final.reruns if len(self.finalists) > 1 else 0
+        self._enter(Stage.SELECTION, self.finalists, reruns)
+
+    def _crown(self) -> None:
+        self.winner = max(self.finalists, key=lambda c: mean_fitness(c, self.retrainings), default=None)
+        self._enter(Stage.FINAL, [self.winner] if self.winner else [], self.experiment.final.retrain)
+
+    def _enter(self, stage: Stage, candidates: Sequence[Candidate], repeats: int) -> None:
+        """Plan a stage's trainings. Of those from before an extension, the ones still wanted are kept."""
+        known = {(old.run, old.index, old.repeat): old for old in self.retrainings if old.stage is stage}
+        wanted = [
+            known.get((c.run, c.index, repeat))
+            or Retraining(run=c.run, index=c.index, stage=stage, repeat=repeat)
+            for c in candidates
+            for repeat in range(repeats)
+        ]
+        others = [old for old in self.retrainings if old.stage is not stage]
+        self.retrainings = sorted(others + wanted, key=lambda again: again.stage is Stage.FINAL)
+        due = [again for again in wanted if not again.result]
+        self.stage, self._awaited = stage, len(due)
+        self._new += due
