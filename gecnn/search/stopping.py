@@ -12,7 +12,7 @@ from gecnn.search.pareto import contenders, size
 
 LEADERS = 2
 # (percent of the epochs, the gap allowed there at an accuracy of 50%)
-MARGINS = ((4, 0.14), (8, 0.09), (16, 0.055), (24, 0.03), (50, 0.015))
+MARGINS = ((4, 0.15), (8, 0.09), (16, 0.055), (24, 0.03), (50, 0.015))
 FIRST_MARGIN = 0.25  # over the epoch, the least margin: the first epochs say little, however few follow
 
 

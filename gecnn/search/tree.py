@@ -1,5 +1,6 @@
 """The `tree` engine: many children of the best trees, of which a surrogate picks one."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -23,6 +24,7 @@ PARENTS = 8
 BEST, LATEST, PENDING = 48, 112, 64  # the candidates that the surrogate sees; a bound on its time
 BROODS = (24, 16, 16, 12)  # children tried in each round; later rounds vary the most promising so far
 FAVOURITES = 3
+PARSIMONY = 0.3  # merit for each e-fold of length; else optimism loves ever longer chains of idle layers
 CROSSOVER, STRANGER = 0.15, 0.1  # shares of the first round
 
 
@@ -69,7 +71,8 @@ class TreeEngine(RandomEngine):
         if self.objective:
             # Each child works on one part of the front: its parents are the fittest up to a size.
             front = pareto_front(best, self.objective)
-            limit = size(rng.choice(front), self.objective)
+            place = rng.randrange(len(front))
+            limit, front = size(front[place], self.objective), front[max(place - 1, 0) :]
             best = contenders((c for c in best if size(c, self.objective) <= limit), None, BEST)
         known = {c.index: c for c in best + self.results[-LATEST:]}.values()
         surrogate = Surrogate(
@@ -88,6 +91,7 @@ class TreeEngine(RandomEngine):
             if new := list(self._unmet(brood, met)):
                 children, options = zip(*new, strict=True)
                 promise = surrogate.promise([option.features for option in options])
+                promise -= [PARSIMONY * math.log(len(child.genome)) for child in children]
                 if front:
                     promise -= surrogate.merit([self._to_beat(front, o.phenotype) for o in options])
                 ranked = sorted([*ranked, *zip(promise, children, strict=True)], key=lambda pair: -pair[0])
@@ -101,7 +105,7 @@ class TreeEngine(RandomEngine):
                 yield replace(child, genome=option.tree.genome), option
 
     def _to_beat(self, front: list[Candidate], phenotype: Phenotype) -> float:
-        """The front's fitness at this size."""
+        """The fitness at this size of a part of the front, or at its small end."""
         place = bisect_right(front, size(phenotype, self.objective), key=lambda c: size(c, self.objective))
         return _fitness(front[max(place - 1, 0)])
 
