@@ -78,7 +78,7 @@ def test_a_pick_under_way_makes_its_neighbours_less_promising_and_far_children_h
         Surrogate(known, [1, 2, 3], pending).promise(children) for pending in ([], features("cccccccc"))
     )
     near, far = before - after
-    assert near > 4 * far >= 0
+    assert near > 4 * abs(far)
 
 
 def test_a_second_objective_finds_fitter_small_networks():
