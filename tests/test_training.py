@@ -1,0 +1,144 @@
+import json
+from dataclasses import replace
+
+import pytest
+import safetensors.torch
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from gecnn.network.assembly import assemble
+from gecnn.records import Outcome
+from gecnn.training.examiner import TOLERANCE, disagreement
+from gecnn.training.fused_learner import FusedLearner
+from gecnn.training.job import Job, Passed
+from gecnn.training.learner import Learner
+from gecnn.training.modules import build, channels_first
+from gecnn.training.slots import Slot
+from gecnn.training.sweep import Split, Sweep
+from gecnn.training.trainer import Trainer
+from tests.conftest import GPU
+from tests.support import gecnn, refused
+from tests.trainers import DROPOUT, essence, in_pieces, make_setup, patterns, results
+
+JOB = Job(0, DROPOUT, seed=5, epochs=4, test=True, keep_weights=True)
+
+
+@pytest.fixture
+def trainer(tmp_path):
+    return Trainer(make_setup(tmp_path), gpu=False)
+
+
+@pytest.mark.parametrize(("count", "steps"), [(100, 1), (100, 8), (24, 3), (5, 8)])
+def test_a_sweep_hands_over_every_image_once_with_its_label(count, steps):
+    slot, batches = Slot(), []
+    slot.steps_per_call = steps
+    split = Split(torch.arange(count).byte().view(-1, 1, 1, 1), torch.arange(count))
+    sweep = Sweep(slot, split, 8, torch.float32, lambda images, labels: batches.append((images, labels)))
+    sweep.order.copy_(order := torch.randperm(count))
+    for part in range(len(sweep.parts)):
+        sweep.run(part)
+    assert [len(labels) for _, labels in batches] == [len(some) for some in order.split(8)]
+    assert torch.cat([labels for _, labels in batches]).equal(order)
+    assert torch.cat([images.flatten() for images, _ in batches]).equal(order / 255)
+
+
+def test_each_epoch_is_another_order_of_all_training_images(trainer, monkeypatch):
+    seen = []
+    monkeypatch.setattr(Learner, "step", lambda self, images, labels: seen.append(images))
+    results(trainer, replace(JOB, epochs=2))
+    first, second = channels_first(trainer.bench.train.images / 255).sum((1, 2, 3)), torch.cat(seen)
+    for epoch in (epochs := second.sum((1, 2, 3)).chunk(2)):
+        torch.testing.assert_close(epoch.sort().values, first.sort().values)
+    assert not epochs[0].equal(epochs[1])
+
+
+def test_the_loop_trains_as_torch_optim_does():
+    assert disagreement(Slot(), Learner) < 1e-3
+
+
+def test_the_check_against_the_reference_notices_a_wrong_step():
+    class Hasty(Learner):
+        def _update(self, gradient):
+            self.learning_rate = 0.0015
+            super()._update(gradient)
+
+    assert disagreement(Slot(), Hasty) > TOLERANCE
+
+
+def test_the_saved_weights_give_the_recorded_accuracies(trainer, tmp_path):
+    (result,) = results(trainer, JOB)
+    model = build(assemble([DROPOUT], (13, 10, 3), 4), torch.Generator()).eval()
+    model.load_state_dict(safetensors.torch.load_file(tmp_path / result.weights))
+    for (images, labels), accuracy in (patterns(601, 2), result.fitness), (patterns(203, 3), result.test):
+        guesses = model(channels_first(torch.from_numpy(images) / 255)).argmax(1).numpy()
+        assert (guesses == labels).mean() == accuracy > 0.3
+
+
+def test_a_result_depends_on_its_seed_and_not_on_earlier_jobs(trainer):
+    first, other, again = results(trainer, JOB, replace(JOB, key=1, seed=6), replace(JOB, key=2))
+    assert essence(first) == essence(again) != essence(other)
+
+
+def test_a_training_in_pieces_ends_with_the_same_weights(trainer):
+    result, pieces = in_pieces(trainer.setup, JOB, gpu=False)
+    assert pieces > 5
+    assert essence(result) == essence(results(trainer, JOB)[0])
+
+
+def test_a_damaged_state_is_trained_again(trainer, tmp_path):
+    trainer.submit(JOB)
+    for _ in range(20):
+        trainer.advance()
+    state = tmp_path / trainer.save()[0].state
+    state.write_bytes(state.read_bytes()[:-4] + b"oops")
+    resumed, whole = results(
+        Trainer(trainer.setup, False), replace(JOB, state=state.name), replace(JOB, key=1)
+    )
+    assert essence(resumed) == essence(whole)
+
+
+def test_a_training_reports_the_bars_it_passes_and_stops_at_one_it_does_not(trainer):
+    trainer.submit(replace(JOB, bars=((1, 0.1), (3, 0.999))))
+    reports = []
+    while trainer.busy:
+        reports += trainer.advance()
+    (result,) = [report.result for report in reports if hasattr(report, "result")]
+    assert Passed(0, 1) in reports and Passed(0, 3) not in reports
+    assert (result.outcome, len(result.curve), result.test) == (Outcome.STOPPED, 3, None)
+
+
+class NoReadBack(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, arguments=(), options=None):
+        assert not {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operation.tags}, (
+            operation
+        )
+        return operation(*arguments, **(options or {}))
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("fused", [False, True])
+def test_a_step_reads_nothing_back_so_a_graph_can_capture_it(fused):
+    generator, network = torch.Generator("cuda" if GPU else "cpu"), assemble([DROPOUT], (9, 8, 3), 4)
+    learner = (
+        FusedLearner(network, 0.1, generator, torch.float32) if fused else Learner(network, 0.1, generator)
+    )
+    images, before = torch.rand(2, 3, 9, 8).to(generator.device), learner.master.clone()
+    with NoReadBack():
+        learner.step(images, torch.arange(2, device=generator.device))
+        logits = learner.logits(images)
+        with pytest.raises(AssertionError):
+            logits.sum().item()
+    assert not learner.master.equal(before)
+
+
+def test_train_learns_the_sample(tmp_path):
+    output = gecnn(
+        "train", "Conv2D 8 5x5 relu, MaxPooling2D 2x2, Dense 10", "--epochs=4", "--json", cwd=tmp_path
+    )
+    result = json.loads(output.stdout)
+    assert len(result["curve"]) == 4 and result["fitness"] > 0.65 and result["test"] > 0.65
+    assert not list(tmp_path.iterdir())
+
+
+def test_train_refuses_a_network_that_does_not_fit(tmp_path):
+    assert "does not fit its input of 28x28x1" in refused("train", "Conv2D 8 29, Dense 10", cwd=tmp_path)

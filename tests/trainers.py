@@ -1,0 +1,54 @@
+"""Drives the product's trainer in this process."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gecnn.data.prepared import Labelled, write_prepared
+from gecnn.experiment import make_experiment
+from gecnn.grammar.bnf import load_grammar
+from gecnn.training.job import Finished, Setup
+from gecnn.training.trainer import Trainer
+
+DROPOUT = "Conv2D 8 3x2 relu, MaxPooling2D 2x2 same, Dropout 0.3, Conv2D 6 3x3 tanh, Dense 12, Dense 4"
+
+
+def patterns(count, seed, image=(13, 10, 3)):
+    """Four classes, each a faint pattern under noise."""
+    labels = np.arange(count) % 4
+    faint = np.random.default_rng(0).integers(40, size=(4, *image))[labels]
+    return Labelled(
+        (faint + np.random.default_rng(seed).integers(200, size=faint.shape)).astype("u1"), labels
+    )
+
+
+def make_setup(folder, settings=None, splits=None):
+    write_prepared(folder / "data", splits or [patterns(1111, 1), patterns(601, 2), patterns(203, 3)], "abcd")
+    experiment = make_experiment({"training.batch_size": 32, **(settings or {})})
+    return Setup(experiment, load_grammar("paper"), folder, folder / "data")
+
+
+def results(trainer, *jobs):
+    found = {}
+    for job in jobs:
+        trainer.submit(job)
+    while trainer.busy:
+        found |= {report.key: report.result for report in trainer.advance() if isinstance(report, Finished)}
+    return [found[job.key] for job in jobs]
+
+
+def essence(result):
+    return result.outcome, result.curve, result.test, result.weights
+
+
+def in_pieces(setup, job, gpu, plain=False, turns=23):
+    """Train a job with a new trainer, from its saved state, after every so many turns."""
+    for piece in range(1000):
+        trainer = Trainer(setup, gpu, plain)
+        trainer.submit(job)
+        while not trainer.occupants or trainer.occupants[0].loop.calls < turns:
+            for report in trainer.advance():
+                if isinstance(report, Finished):
+                    return report.result, piece
+        job = replace(job, state=trainer.save()[0].state)
+    raise AssertionError("the pieces make no progress")
