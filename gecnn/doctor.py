@@ -9,7 +9,7 @@ from pathlib import Path
 from gecnn.checkpoint import file
 from gecnn.cluster import launcher
 from gecnn.cluster.crew import choose_seats
-from gecnn.cluster.messages import Pool, Retired, Start
+from gecnn.cluster.messages import Pool, Retired, Signalled, Start
 from gecnn.cluster.placement import Seat
 from gecnn.cluster.signals import Stop
 from gecnn.data.sources import SOURCES, data_folder, find_files
@@ -67,7 +67,7 @@ def _mpi() -> str:
         return "MPI: not used with one rank; run `gecnn doctor` under your launcher to check it"
     from gecnn.cluster import mpi
 
-    return f"MPI: {mpi.library()} sees {mpi.world_size()} ranks, as the launcher started"
+    return f"MPI: {mpi.library()} sees {mpi.join()} ranks, as the launcher started"
 
 
 def _data(folder: Path) -> str:
@@ -105,11 +105,12 @@ def _try_devices(
     while len(verdicts) < len(seats):
         stop.check()
         for rank, news in pool.receive(0.1):
-            if isinstance(news, Retired):
+            if isinstance(news, Signalled):
+                stop.cause = news.name
+            elif isinstance(news, Retired):
                 verdicts[rank] = False, news.reason
             elif isinstance(news, Finished):
-                verdicts[rank] = (
-                    news.result.outcome is Outcome.OK,
-                    f"{news.result.reason} ({news.result.platform})",
-                )
+                result = news.result
+                platform = f" ({result.platform})" if result.platform else ""
+                verdicts[rank] = result.outcome is Outcome.OK, result.reason + platform
     return [(seat, *verdicts[seat.rank]) for seat in sorted(seats, key=lambda seat: seat.rank)]

@@ -1,5 +1,6 @@
 """Files that are whole or absent, whenever the process dies."""
 
+import errno
 import hashlib
 import os
 import tempfile
@@ -26,6 +27,9 @@ def write_atomically(path: Path, content: bytes | memoryview, writer: str = "") 
         folder = os.open(path.parent, os.O_RDONLY)
         try:
             os.fsync(folder)
+        except OSError as error:
+            if error.errno != errno.EINVAL:  # some network file systems cannot flush a folder
+                raise
         finally:
             os.close(folder)
     except OSError as error:
@@ -51,8 +55,9 @@ def store(folder: Path, kind: str, content: bytes) -> str:
 
 
 def fetch(folder: Path, name: str) -> bytes | None:
-    """What `store` wrote, or None if that is missing or damaged."""
-    if not (folder / name).is_file():
+    """What `store` wrote, or None if that is missing, unreadable or damaged."""
+    try:
+        content = (folder / name).read_bytes()
+    except OSError:
         return None
-    content = (folder / name).read_bytes()
     return content if hashlib.sha256(content).hexdigest() in name else None

@@ -85,12 +85,12 @@ def _remedy(path: Path) -> str:
 @contextmanager
 def claim(path: Path) -> Iterator[None]:
     """Be the only job that writes this checkpoint. The kernel frees the lock however the job ends."""
-    if path.is_dir():
-        raise InputError(f"the checkpoint {path} is a folder; name a file, such as {path / 'checkpoint.h5'}")
     if not is_writable(path.parent):
         raise InputError(f"cannot write in {path.parent}; choose another folder with --checkpoint")
     lock = FileLock(path.with_name(path.name + ".lock"), fallback_to_soft=False)
     try:
+        if path.is_dir():
+            raise InputError(f"the checkpoint {path} is a folder; name a file, as in {path}/checkpoint.h5")
         lock.acquire(LOCK_SECONDS)
     except Timeout:
         raise InputError(

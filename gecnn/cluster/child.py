@@ -1,9 +1,8 @@
-"""The process that trains: `python -m gecnn.cluster.child PIPE PARENT`, started by a supervisor."""
+"""The process that trains, started by a supervisor."""
 
 import ctypes
 import os
 import signal
-import sys
 import traceback
 from multiprocessing.connection import Connection
 
@@ -12,6 +11,7 @@ from gecnn.errors import GecnnError
 from gecnn.training.job import Evaluator
 
 PR_SET_PDEATHSIG = 1
+NO_MEMORY = ("out of memory", "allocate memory", "bad_alloc", "ALLOC_FAILED")  # each library has its words
 
 
 def open_evaluator(start: Start) -> Evaluator:
@@ -40,34 +40,29 @@ def work(pipe: Connection, evaluator: Evaluator) -> None:
             pipe.send(report)
 
 
-def describe(error: Exception) -> str:
-    text = " ".join(str(error).split())[:300]
-    if isinstance(error, MemoryError) or "OutOfMemory" in type(error).__name__ or "allocate memory" in text:
-        return f"out of memory: {text}"
-    return text if isinstance(error, GecnnError) else f"crashed: {type(error).__name__}: {text}"
+def diagnose(error: Exception, ready: bool) -> Fault:
+    kind, text = type(error).__name__, " ".join(str(error).split())[:300]
+    if "MemoryError" in kind or any(words in text for words in NO_MEMORY):
+        return Fault(f"out of memory: {text or kind}", blameless=not ready)
+    if isinstance(error, GecnnError):
+        return Fault(text, blameless=True)
+    traceback.print_exception(error)
+    # A full or broken disk under Triton's cache would spare the known-good network, whose kernels are there.
+    return Fault(f"crashed: {kind}: {text}", blameless=not ready or isinstance(error, OSError))
 
 
-def main(pipe: Connection, parent: int) -> None:
+def main(descriptor: int, parent: int) -> None:
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         return
-    ready = False
+    os.set_inheritable(descriptor, False)
+    pipe, ready = Connection(descriptor), False
     try:
-        sys.path[:], start = pipe.recv()
-        evaluator = open_evaluator(start)
+        evaluator = open_evaluator(pipe.recv())
         pipe.send(Ready())
         ready = True
         work(pipe, evaluator)
-    except (EOFError, ConnectionError):
-        return  # the supervisor is gone
     except Exception as error:
-        reason = describe(error)
-        if reason.startswith("crashed"):
-            traceback.print_exc()
-        pipe.send(Fault(reason, blameless=not ready or isinstance(error, GecnnError)))
-
-
-if __name__ == "__main__":
-    main(Connection(int(sys.argv[1])), int(sys.argv[2]))
-    sys.stdout.flush()
+        if os.getppid() == parent:
+            pipe.send(diagnose(error, ready))
     os._exit(0)  # tearing torch down takes long, and after a CUDA fault it may never end

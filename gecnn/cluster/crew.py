@@ -24,7 +24,7 @@ def with_workers(lead: Callable[[Pool], T], stop: Stop) -> T | None:
     if launcher.launched():
         from gecnn.cluster import mpi
 
-        if mpi.world_size() > 1 or launcher.announced()[1] > 1:
+        if mpi.join() > 1:
             return mpi.share_out(lead, stop)
     pool = LocalPool()
     try:
@@ -46,6 +46,11 @@ def choose_seats(seats: list[Seat], device: str) -> list[Seat]:
             "ask the scheduler for GPUs, give a container --nv or --gpus, or pass --device cpu"
         )
     return [seat for seat in seats if not first or seat in first.values()]
+
+
+def _storable(reason: str) -> str:
+    """An exception's text may hold anything, and HDF5 takes neither a NUL nor a lone surrogate."""
+    return reason[:1000].replace("\0", "\\0").encode(errors="backslashreplace").decode()
 
 
 @dataclass(order=True)
@@ -134,7 +139,8 @@ class Crew:
         elif isinstance(news, Finished):
             worker = self.workers[rank]
             worker.load -= worker.tickets.pop(news.key).cost
-            yield Finished(news.key, replace(news.result, worker=f"{rank} {worker.seat}"))
+            reason = _storable(news.result.reason)
+            yield Finished(news.key, replace(news.result, reason=reason, worker=f"{rank} {worker.seat}"))
         elif isinstance(news, Saved):
             ticket = self.workers[rank].tickets[news.key]
             ticket.job = replace(ticket.job, state=news.state)

@@ -8,6 +8,7 @@ from pathlib import Path
 from gecnn.checkpoint.keeper import Keeper
 from gecnn.cluster.crew import Crew, Ticket
 from gecnn.cluster.forecast import Forecast
+from gecnn.errors import GecnnError
 from gecnn.progress import Display, Progress
 from gecnn.records import Candidate, Outcome, Record, Retraining, Stage, Trial
 from gecnn.search.campaign import Campaign
@@ -34,11 +35,16 @@ class Master:
         self.keeper.save()  # finds a full disk before any training
         try:
             self._search()
-        finally:
-            self.keeper.save()  # first, since a launcher may follow its signal with SIGKILL within a second
-            self._take(self.crew.halt())
-            if self.keeper.changed:
-                self.keeper.save()
+        except GecnnError:  # after any other, the record may be half changed and must not replace a good one
+            self._wind_up()
+            raise
+        self._wind_up()
+
+    def _wind_up(self) -> None:
+        self.keeper.save()  # first, since a launcher may follow its signal with SIGKILL within a second
+        self._take(self.crew.halt())
+        if self.keeper.changed:
+            self.keeper.save()
 
     def _search(self) -> None:
         while True:

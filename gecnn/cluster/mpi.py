@@ -1,16 +1,21 @@
 """The MPI transport: rank 0 leads, and every other rank serves with one supervisor."""
 
+import faulthandler
 import os
 import socket
 import sys
+import threading
 import time
 import traceback
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import wait
 from typing import Any, NoReturn, TypeVar
 
-from gecnn.cluster.launcher import announced
+import mpi4py
+
+from gecnn.cluster.launcher import PARENT, announced
 from gecnn.cluster.messages import News, Order, Pool, Signalled, Start
 from gecnn.cluster.placement import Seat, take_seat, visible_gpus
 from gecnn.cluster.signals import Stop
@@ -18,6 +23,7 @@ from gecnn.cluster.supervisor import Supervisor
 from gecnn.cluster.watchdog import Watchdog
 from gecnn.errors import GecnnError, InputError
 
+mpi4py.rc(initialize=False, finalize=True)  # `join` does it, after a look at the launcher
 try:
     from mpi4py import MPI
 except (ImportError, RuntimeError) as error:
@@ -30,8 +36,9 @@ T = TypeVar("T")
 
 # A blocking receive would burn a core and delay signal handlers, so both sides probe and nap.
 SHORTEST_NAP, LONGEST_NAP = 5e-5, 0.01
-PING_SECONDS = 1.0
-LEAST_PATIENCE = 10.0  # seconds; a rank that kills a stuck trainer is itself silent for some
+PING_SECONDS = 0.5
+FIRST_PATIENCE = 300.0  # seconds, until the settings are known; ranks may start from a busy file system
+LEAST_PATIENCE = 10.0  # a rank that kills a stuck trainer is itself silent for some
 
 
 @dataclass(frozen=True)
@@ -51,26 +58,61 @@ def library() -> str:
     return f"{name} {'.'.join(map(str, version))}"
 
 
+def join() -> int:
+    """Initialise MPI if need be, and give the number of ranks."""
+    variable, size, _ = announced()
+    if not MPI.Is_initialized():
+        only_pmix = "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
+        if only_pmix and MPI.get_vendor()[0] == "MPICH" and "pmix" not in MPI.Get_library_version().lower():
+            raise _mismatch(f"it speaks PMIx, and this {library()} does not")  # which would abort every rank
+        with warnings.catch_warnings(action="ignore"):  # mpi4py's own guess at a mismatch, on every rank
+            _wait_for_every_rank_to_start(MPI.Init_thread)
+    if MPI.COMM_WORLD.size == 1 < size:
+        raise _mismatch(f"it started {size} ranks ({variable}), but {library()} sees one")
+    return MPI.COMM_WORLD.size
+
+
+def _mismatch(sign: str) -> InputError:
+    return InputError(
+        f"the launcher does not match the MPI library: {sign}. Use that library's own mpirun, or "
+        "`srun --mpi=pmi2` for MPICH and `srun --mpi=pmix` for Open MPI, or choose the library with "
+        "MPI4PY_LIBMPI"
+    )
+
+
+def _wait_for_every_rank_to_start(collective: Callable[[], T]) -> T:
+    """A rank that ends or sticks before MPI_Init leaves the others in there for good.
+
+    That call holds the GIL, so only faulthandler can end it, and this function's name is the message.
+    """
+    faulthandler.dump_traceback_later(FIRST_PATIENCE, exit=True, file=2)
+    try:
+        return collective()
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
 def abort(message: str, status: int = 1) -> NoReturn:
     """End every rank. Merely leaving this one would hang the job."""
-    print(message, file=sys.stderr, flush=True)
-    time.sleep(0.2)  # for the launcher to pass the message on
-    MPI.COMM_WORLD.Abort(status)
-    os._exit(status)
+    try:
+        print(message, file=sys.stderr, flush=True)
+        time.sleep(0.2)  # for the launcher to pass the message on
+        MPI.COMM_WORLD.Abort(status)
+    finally:
+        os._exit(status)
 
 
 class Link:
-    """Messages to and from some ranks, of which none may fall silent once `patience` is set."""
+    """Messages to and from some ranks, of which none may fall silent for longer than `patience`."""
 
-    def __init__(self, comm: MPI.Comm, peers: Iterable[int]) -> None:
-        self.comm, self.watchdogs = comm, {peer: Watchdog() for peer in peers}
+    def __init__(self, comm: MPI.Comm, peers: range) -> None:
+        self.comm, self.peers, self.watchdogs = comm, peers, {peer: Watchdog() for peer in peers}
         self.sending: list[MPI.Request] = []
-        self.patience, self.pinged = float("inf"), time.monotonic()
+        self.patience, self.pinged = FIRST_PATIENCE, time.monotonic()
+        self.farewell: Dismissal | None = None
 
     def watch(self, start: Start) -> None:
         self.patience = max(LEAST_PATIENCE, start.setup.experiment.cluster.hang_seconds)
-        for watchdog in self.watchdogs.values():
-            watchdog.feed()
 
     def send(self, peer: int, message: object) -> None:
         # Two blocking sends of large messages, one each way, would wait for each other.
@@ -84,21 +126,33 @@ class Link:
             self.watchdogs[status.source].feed()
             if (message := found.recv()) is not None:
                 messages.append((status.source, message))
-        if time.monotonic() - self.pinged > PING_SECONDS / 2 and self.patience < float("inf"):
-            self.pinged = time.monotonic()
-            for peer, watchdog in self.watchdogs.items():
-                self.send(peer, None)
-                if watchdog.silence() > self.patience:
-                    abort(
-                        f"gecnn: rank {peer} has been silent for {self.patience:g} s, so it is dead or "
-                        "stuck; the same command goes on from the checkpoint"
-                    )
+            if isinstance(message, Dismissal):
+                del self.watchdogs[status.source]
+        if time.monotonic() - self.pinged > PING_SECONDS:
+            self._ping()
         return messages
 
-    def close(self, last: Dismissal) -> None:
-        """Say goodbye to the peers in `watchdogs`, and send nothing more."""
-        for peer in self.watchdogs:
-            self.send(peer, last)
+    def _ping(self) -> None:
+        self.pinged = time.monotonic()
+        if os.getppid() != PARENT:  # MPICH's ranks would go on, and keep the checkpoint's lock
+            os._exit(1)
+        for peer, watchdog in self.watchdogs.items():
+            if not self.farewell:
+                self.send(peer, None)
+            if watchdog.silence() > self.patience:
+                silent = f"rank {peer} has been silent for {self.patience:g} s, so it is dead or stuck"
+                if self.farewell and (error := self.farewell.error):
+                    abort(f"gecnn: {error} ({silent})", error.status)
+                abort(f"gecnn: {silent}; the same command goes on from the checkpoint")
+
+    def close(self, farewell: Dismissal) -> None:
+        """Say goodbye, and wait until each peer has, after which nothing is left in flight."""
+        self.farewell, self.patience = farewell, LEAST_PATIENCE if farewell.error else self.patience
+        for peer in self.peers:
+            self.send(peer, farewell)
+        while self.watchdogs:
+            self.poll()
+            time.sleep(LONGEST_NAP)
         MPI.Request.Waitall(self.sending)
 
 
@@ -107,28 +161,51 @@ def _nap(idle_since: float) -> float:
 
 
 class MpiPool:
-    def __init__(self, comm: MPI.Comm) -> None:
-        self.link, self.heard = Link(comm, range(1, comm.size)), time.monotonic()
-        self.early: list[tuple[int, News]] = []
+    """Until the first order, a thread answers for the master, which may be long at fetching the data."""
+
+    def __init__(self, link: Link, stop: Stop) -> None:
+        self.link, self.stop, self.heard = link, stop, time.monotonic()
+        self.early: list[tuple[int, Any]] = []
+        self._call_deputy()
+
+    def _call_deputy(self) -> None:
+        self.back = threading.Event()
+        self.deputy = threading.Thread(target=self._deputise, daemon=True)
+        self.deputy.start()
+
+    def _deputise(self) -> None:
+        while not self.back.wait(PING_SECONDS):
+            self.early += self.link.poll()
+
+    def _relieve_deputy(self) -> None:
+        """So that two threads are never in MPI at once."""
+        if not self.back.is_set():
+            self.back.set()
+            self.deputy.join()
 
     def seats(self, gpus: bool) -> list[Seat]:
-        for rank in self.link.watchdogs:
+        self._relieve_deputy()
+        for rank in self.link.peers:
             self.link.send(rank, Roll(gpus))
         seats: list[Seat] = []
-        while len(seats) < len(self.link.watchdogs):
-            for rank, message in self._receive(1.0):
+        while len(seats) < len(self.link.peers):
+            self.stop.check()
+            for rank, message in self._receive(PING_SECONDS):
                 if isinstance(message, Seat):
                     seats.append(message)
                 else:
                     self.early.append((rank, message))
+        self._call_deputy()
         return sorted(seats, key=lambda seat: seat.rank)
 
     def send(self, rank: int, order: Order) -> None:
+        self._relieve_deputy()
         if isinstance(order, Start):
             self.link.watch(order)
         self.link.send(rank, order)
 
     def receive(self, seconds: float) -> list[tuple[int, News]]:
+        self._relieve_deputy()
         early, self.early = self.early, []
         return early or self._receive(seconds)
 
@@ -141,16 +218,12 @@ class MpiPool:
         return messages
 
     def dismiss(self, error: GecnnError | None) -> None:
-        """Each worker answers in kind, after which nothing is left in flight."""
+        self._relieve_deputy()
         self.link.close(Dismissal(error))
-        while self.link.watchdogs:
-            for rank, message in self._receive(1.0):
-                if isinstance(message, Dismissal):
-                    del self.link.watchdogs[rank]
 
 
 def _serve(comm: MPI.Comm, place: int, stop: Stop) -> None:
-    link, supervisor, active, told = Link(comm, [0]), Supervisor(), time.monotonic(), False
+    link, supervisor, active, told = Link(comm, range(1)), Supervisor(), time.monotonic(), False
     while True:
         for _, order in link.poll():
             active = time.monotonic()
@@ -180,20 +253,13 @@ def _serve(comm: MPI.Comm, place: int, stop: Stop) -> None:
 
 def share_out(lead: Callable[[Pool], T], stop: Stop) -> T | None:
     """Run `lead` on rank 0 and serve on the others. An expected error is raised on every rank."""
-    variable, size, _ = announced()
-    if MPI.COMM_WORLD.size == 1 < size:
-        raise InputError(
-            f"the launcher does not match the MPI library: it started {size} ranks ({variable}), but "
-            f"{library()} sees one. Use that library's own mpirun, or `srun --mpi=pmi2` for MPICH and "
-            "`srun --mpi=pmix` for Open MPI, or choose the library with MPI4PY_LIBMPI"
-        )
-    comm = MPI.COMM_WORLD.Dup()
     try:
-        hosts = comm.allgather(socket.gethostname())
+        comm = _wait_for_every_rank_to_start(MPI.COMM_WORLD.Dup)
+        hosts = _wait_for_every_rank_to_start(lambda: comm.allgather(socket.gethostname()))
         if comm.rank:
             _serve(comm, hosts[1 : comm.rank].count(hosts[comm.rank]), stop)
             return None
-        pool = MpiPool(comm)
+        pool = MpiPool(Link(comm, range(1, comm.size)), stop)
         try:
             outcome = lead(pool)
         except GecnnError as error:
@@ -204,8 +270,4 @@ def share_out(lead: Callable[[Pool], T], stop: Stop) -> T | None:
     except GecnnError:
         raise
     except BaseException:
-        abort(f"{traceback.format_exc()}gecnn: rank {comm.rank} failed; the checkpoint is intact")
-
-
-def world_size() -> int:
-    return MPI.COMM_WORLD.size
+        abort(f"{traceback.format_exc()}gecnn: rank {MPI.COMM_WORLD.rank} failed; the checkpoint is intact")

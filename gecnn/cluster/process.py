@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import sys
 from multiprocessing import Pipe
+from pathlib import Path
 
 from gecnn.cluster.messages import Fault, Halt, Ready, Start
 from gecnn.cluster.signals import STOPS
@@ -15,6 +17,11 @@ from gecnn.training.job import Job, Report
 START_SECONDS = 600  # importing torch from a busy shared file system
 KILL_SECONDS = 5  # a process stuck in a driver outlasts SIGKILL
 KILLED = "killed by SIGKILL, as happens when memory runs out"
+# With our sys.path from the first import on: gecnn itself may be found only through it.
+PROGRAM = (
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    "import gecnn.cluster.child as child; child.main(*map(int, sys.argv[1:3]))"
+)
 ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
@@ -31,7 +38,8 @@ ENVIRONMENT = {
 class TrainerProcess:
     def __init__(self, start: Start) -> None:
         self.pipe, theirs = Pipe()
-        command = [sys.executable, "-P", "-m", "gecnn.cluster.child", str(theirs.fileno()), str(os.getpid())]
+        # Unbuffered, since it ends by SIGKILL, which would lose what a fitness function has printed.
+        command = [sys.executable, "-u", "-c", PROGRAM, *map(str, (theirs.fileno(), os.getpid(), *sys.path))]
         # Launchers forward signals to children too. The mask is inherited, so there is no moment without it.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)
         try:
@@ -47,7 +55,9 @@ class TrainerProcess:
         self.hang_seconds, self.watchdog = start.setup.experiment.cluster.hang_seconds, Watchdog()
         self.ready, self.jobs = False, 0
         self.fault: Fault | None = None
-        self._send((sys.path, start))
+        self.readable = select.poll()  # the pipe's own `poll` builds a selector at each call
+        self.readable.register(self.pipe, select.POLLIN)
+        self._send(start)
 
     def submit(self, job: Job, first: bool) -> None:
         """`first` if the trainer was idle, and so silent with reason."""
@@ -65,9 +75,9 @@ class TrainerProcess:
 
     def poll(self, busy: bool) -> list[Report]:
         """The reports so far. If the process has ended or hangs, `fault` is set."""
-        reports = []
+        reports, ended = [], self.process.poll() is not None  # a fork of it may still hold the pipe open
         try:
-            while not self.fault and self.pipe.poll():
+            while not self.fault and self.readable.poll(0):
                 message = self.pipe.recv()
                 self.watchdog.feed()
                 if isinstance(message, Ready):
@@ -77,6 +87,8 @@ class TrainerProcess:
                 else:
                     reports.append(message)
         except (EOFError, OSError):
+            ended = True
+        if ended and not self.fault:
             self.fault = Fault(self._cause_of_death(), blameless=False)
         limit = self.hang_seconds if self.ready else max(self.hang_seconds, START_SECONDS)
         if busy and not self.fault and self.watchdog.silence() > limit:
@@ -94,7 +106,23 @@ class TrainerProcess:
         return f"crashed: {signal.strsignal(-status)}" if status < 0 else f"crashed: exit status {status}"
 
     def kill(self) -> None:
-        self.process.kill()
+        """With what it has started: a hang may well be that of a program that a fitness function runs."""
+        for pid in _family(self.process.pid) if self.process.poll() is None else ():
+            with contextlib.suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(KILL_SECONDS)
         self.pipe.close()
+
+
+def _family(root: int) -> list[int]:
+    """A process and its descendants. A process group of their own would hide them from the launcher."""
+    children: dict[int, list[int]] = {}
+    for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
+        with contextlib.suppress(OSError, IndexError):
+            parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1]
+            children.setdefault(int(parent), []).append(pid)
+    family = [root]
+    for pid in family:
+        family += children.pop(pid, ())
+    return family

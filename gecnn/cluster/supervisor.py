@@ -106,18 +106,23 @@ class Supervisor:
         self.alone = bool(self.accused or self.suspects)
         if self.alone:
             self._submit(KNOWN_GOOD if self.accused else self.suspects.popleft())
-        while self.waiting and not self.alone:
+        while self.waiting and not self.alone and not self.ended:
             self._submit(self.waiting.popleft())
 
     def _submit(self, job: Job) -> None:
         assert self.start
-        self.trainer = self.trainer or TrainerProcess(self.start)
+        try:
+            self.trainer = self.trainer or TrainerProcess(self.start)
+        except OSError as error:
+            self._end(Retired(f"cannot start a trainer: {error.strerror}"))
+            return
         self.trainer.submit(job, first=not self.running)
         self.running[job.key] = job
 
     def _investigate(self, fault: Fault) -> None:
         assert self.trainer and self.start
         jobs, conclusive = list(self.running.values()), self.alone and self.trainer.jobs == 1
+        ready = self.trainer.ready
         self.close()
         self.running.clear()
         if conclusive and jobs and fault.reason == KILLED:
@@ -127,6 +132,8 @@ class Supervisor:
             self._end(Retired(fault.reason))
         elif not (conclusive and jobs):
             self.suspects.extendleft(job for job in reversed(jobs) if job.key != KNOWN_GOOD.key)
+        elif not ready:
+            self._end(Retired(f"its trainer does not start ({fault.reason})"))
         elif self.accused:
             self._end(Retired(f"even a known-good network fails ({fault.reason})"))
         else:
