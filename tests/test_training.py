@@ -8,11 +8,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from gecnn.network.assembly import assemble
 from gecnn.records import Outcome
+from gecnn.training.elu import replace_elus
 from gecnn.training.examiner import TOLERANCE, disagreement
 from gecnn.training.fused_learner import FusedLearner
 from gecnn.training.job import Job, Passed
 from gecnn.training.learner import Learner
-from gecnn.training.modules import build, channels_first
+from gecnn.training.modules import Dropout, build, channels_first
 from gecnn.training.slots import Slot
 from gecnn.training.sweep import Split, Sweep
 from gecnn.training.trainer import Trainer
@@ -54,6 +55,24 @@ def test_each_epoch_is_another_order_of_all_training_images(trainer, monkeypatch
 
 def test_the_loop_trains_as_torch_optim_does():
     assert disagreement(Slot(), Learner) < 1e-3
+
+
+@pytest.mark.parametrize("activation", [torch.nn.ELU, torch.nn.SELU])
+def test_the_faster_elu_matches_torch(activation):
+    input, model = torch.linspace(-20, 100, 999, requires_grad=True), torch.nn.Sequential(activation())
+    replace_elus(model)
+    outputs = model(input), activation()(input)
+    assert not isinstance(model[0], activation)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*(torch.autograd.grad(output.sum(), input) for output in outputs))
+
+
+def test_dropout_keeps_the_mean_while_training_and_does_nothing_after():
+    module = Dropout(0.3, torch.Generator().manual_seed(0))
+    output = module(torch.ones(100_000))
+    assert output.unique().tolist() == pytest.approx([0, 1 / 0.7])
+    assert output.mean().item() == pytest.approx(1, abs=0.01)
+    assert module.eval()(output).equal(output)
 
 
 def test_the_check_against_the_reference_notices_a_wrong_step():

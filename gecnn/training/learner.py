@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gecnn.network.assembly import Network
+from gecnn.training.elu import replace_elus
 from gecnn.training.modules import build, channels_first, channels_last
 
 BETAS, EPSILON = (0.9, 0.999), 1e-7
@@ -31,6 +32,8 @@ class Learner:
     def _adapt(
         self, network: Network, model: nn.Sequential, generator: torch.Generator
     ) -> tuple[nn.Sequential, Tensor]:
+        if generator.device.type == "cpu":
+            replace_elus(model)
         return model, torch.zeros((), device=generator.device)
 
     def _compute_with(self, flat: Tensor) -> None:

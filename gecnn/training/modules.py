@@ -45,7 +45,8 @@ class Dropout(nn.Module):
     def forward(self, input: Tensor) -> Tensor:
         if not self.training:
             return input
-        return input * torch.empty_like(input).bernoulli_(self.keep, generator=self.generator).div_(self.keep)
+        draws = torch.empty_like(input).uniform_(generator=self.generator)  # bernoulli_ is slower on a CPU
+        return input * draws.lt_(self.keep).div_(self.keep)
 
 
 def _glorot(module: nn.Conv2d | nn.Linear, generator: torch.Generator) -> nn.Module:

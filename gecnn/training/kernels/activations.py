@@ -3,9 +3,11 @@
 import triton
 import triton.language as tl
 
+from gecnn.training import elu
+
 CODES = {"linear": 0, "relu": 1, "elu": 2, "selu": 3, "tanh": 4, "sigmoid": 5}
 RELU, ELU, SELU, TANH, SIGMOID = (tl.constexpr(code) for code in list(CODES.values())[1:])
-SELU_SCALE, SELU_ALPHA = tl.constexpr(1.0507009873554805), tl.constexpr(1.6732632423543772)
+SELU_SCALE, SELU_ALPHA = tl.constexpr(elu.SELU_SCALE), tl.constexpr(elu.SELU_ALPHA)
 
 
 @triton.jit
