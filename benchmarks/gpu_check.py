@@ -1,0 +1,82 @@
+"""Everything that needs a GPU: the tests, the speed, reproducibility, accuracy and a search under mpirun.
+
+usage: python -m benchmarks.gpu_check [--data-dir DIR]    (what `make gpu-check` runs)
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from statistics import fmean, stdev
+
+import torch
+
+import gecnn
+from benchmarks.training import NETWORKS, compare, make_trainer, train_all
+
+EPOCHS = 50
+H100_SECONDS, SEARCH_ACCURACY = 3.0, 0.68
+COMPARED, SEEDS = [NETWORKS[place] for place in (0, 2, 10, 12)], 4
+GECNN = [sys.executable, "-m", "gecnn"]
+MPIRUN = ["mpirun", "-n", str(torch.cuda.device_count() + 1)]
+
+verdicts: list[bool] = []
+
+
+def check(sound: bool, claim: str) -> None:
+    verdicts.append(sound)
+    print(f"{'ok  ' if sound else 'FAIL'} {claim}", flush=True)
+
+
+def check_trainer(data_dir: str, folder: Path) -> None:
+    trainer = make_trainer(data_dir, folder, {})
+    results, seconds = compare(trainer, EPOCHS)
+    if "H100" in trainer.bench.platform:
+        check(seconds <= H100_SECONDS, f"{seconds:.2f} s per network, of {H100_SECONDS} allowed on an H100")
+    alone, seconds = train_all(make_trainer(data_dir, folder, {"cluster.slots": 1}), NETWORKS, EPOCHS)
+    same = [result.weights for result in alone] == [result.weights for result in results]
+    check(same, f"the same weights with 8 slots and with 1, which takes {seconds:.2f} s per network")
+    plain = make_trainer(data_dir, folder, {}, plain=True)
+    both = [
+        [r.fitness or 0 for r in train_all(each, COMPARED, EPOCHS, SEEDS)[0]] for each in (trainer, plain)
+    ]
+    for place, text in enumerate(COMPARED):
+        ours, theirs = (scores[place * SEEDS : (place + 1) * SEEDS] for scores in both)
+        spread = max(max(scores) - min(scores) for scores in (ours, theirs))
+        figures = " against ".join(f"{fmean(scores):.2%} ± {stdev(scores):.2%}" for scores in (ours, theirs))
+        check(abs(fmean(ours) - fmean(theirs)) <= spread, f"bfloat16 against float32, {figures}: {text}")
+
+
+def check_search(data_dir: str, folder: Path) -> None:
+    path = folder / "checkpoint.h5"
+    options = ["--data-dir", data_dir, "--device", "cuda", "--checkpoint", str(path)]
+    check(subprocess.run([*MPIRUN, *GECNN, "doctor", *options]).returncode == 0, "doctor under mpirun")
+    budget = ["--runs", "1", "--evaluations", "100", "--retrain", "2", "--set", "final.epochs=50"]
+    subprocess.run([*MPIRUN, *GECNN, "evolve", "cifar10", *budget, *options], check=True)
+    best = max(candidate.standing[1] for candidate in gecnn.load(path).candidates)
+    check(
+        best >= SEARCH_ACCURACY,
+        f"the search reaches {best:.2%} on validation, of {SEARCH_ACCURACY:.0%} needed",
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data-dir", default="data")
+    data_dir, started = parser.parse_args().data_dir, time.monotonic()
+    if not torch.cuda.is_available():
+        sys.exit("gpu-check: torch sees no GPU")
+    subprocess.run([*GECNN, "data", "cifar10", "--data-dir", data_dir], check=True)
+    tests = [sys.executable, "-m", "pytest", "-q", "-n", "4", "tests/test_kernels.py", "tests/test_gpu.py"]
+    check(subprocess.run(tests).returncode == 0, "the tests of the kernels and the GPU trainer")
+    with tempfile.TemporaryDirectory() as folder:
+        check_search(data_dir, Path(folder))
+        check_trainer(data_dir, Path(folder))
+    print(f"{sum(verdicts)} of {len(verdicts)} checks passed in {time.monotonic() - started:.0f} s")
+    sys.exit(not all(verdicts))
+
+
+if __name__ == "__main__":
+    main()

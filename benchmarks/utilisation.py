@@ -1,0 +1,128 @@
+"""How busy the real master keeps 8 simulated GPUs, whose trainings replay recorded learning curves.
+
+usage: python -m benchmarks.utilisation CURVES.jsonl
+
+A step takes 60 us plus its FLOPs at 200 TFLOP/s, times a log-normal error of 30% that the clock cannot know.
+"""
+
+import argparse
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from random import Random
+from statistics import fmean
+
+from gecnn.cluster.crew import Crew
+from gecnn.cluster.master import Master
+from gecnn.cluster.messages import Halt, Halted, News, Order
+from gecnn.cluster.placement import Gpu, Seat
+from gecnn.cluster.signals import Stop
+from gecnn.experiment import make_experiment
+from gecnn.grammar.bnf import parse_grammar
+from gecnn.grammar.mapping import Tokens
+from gecnn.network.assembly import Network
+from gecnn.progress import Silence
+from gecnn.records import Outcome, Record, Result
+from gecnn.search.campaign import Campaign
+from gecnn.search.space import Phenotype
+from gecnn.training.job import Finished, Job, Passed, Setup
+
+GPUS, EVALUATIONS, SEEDS = 8, 1000, 5
+THROUGHPUT = (0, 0.63, 0.8, 0.87, 0.91, 0.94, 0.96, 0.98, 1)  # of an H100, by the trainings that share it
+
+
+class Recordings:
+    """A space in which a derivation is a recorded training and a serial number, so that all are new."""
+
+    def __init__(self, path: Path) -> None:
+        self.trainings = [json.loads(line) for line in path.read_text().splitlines()]
+        self.grammar = parse_grammar(f"<s> ::= [0, {len(self.trainings) - 1}] [0, 9999]")
+
+    def judge(self, tokens: Tokens) -> Phenotype:
+        forward = self.trainings[int(tokens[0])]["train_flops_per_image"] // 3
+        return Phenotype(Outcome.OK, " ".join(tokens), network=Network((), (), (), 0, forward))
+
+
+@dataclass
+class Simulated:
+    job: Job
+    curve: list[float]
+    epoch_cost: float
+    epoch: int = 0  # at which it next reports
+    left: float = 0.0  # until then
+
+    def go_on(self) -> None:
+        rung = next((rung for rung, _ in self.job.bars if rung > self.epoch), self.job.epochs)
+        self.epoch, self.left = rung, (rung - self.epoch) * self.epoch_cost
+
+
+class SimulatedPool:
+    def __init__(self, space: Recordings) -> None:
+        self.space, self.gpus = space, {rank: [] for rank in range(1, GPUS + 1)}
+        self.halted: list[tuple[int, News]] = []
+        self.time = self.work = 0.0
+
+    def seats(self, gpus: bool) -> list[Seat]:
+        return [Seat(rank, "node", Gpu(str(rank), str(rank), "H100")) for rank in self.gpus]
+
+    def send(self, rank: int, order: Order) -> None:
+        if isinstance(order, Halt):
+            self.halted.append((rank, Halted()))
+        elif isinstance(order, Job):
+            recorded = self.space.trainings[int(order.tokens(self.space.grammar)[0])]
+            cost = (60 + recorded["train_flops_per_image"] * 128 / 2e8) * Random(order.seed).lognormvariate(
+                0, 0.3
+            )
+            self.gpus[rank].append(training := Simulated(order, recorded["validation"], cost))
+            training.go_on()
+
+    def receive(self, seconds: float) -> list[tuple[int, News]]:
+        """Time passes only while the master waits: its own work takes none."""
+        if self.halted or not seconds:
+            return self.halted
+        shares = [(rank, t, THROUGHPUT[len(ts)] / len(ts)) for rank, ts in self.gpus.items() for t in ts]
+        rank, first, share = min(shares, key=lambda each: each[1].left / each[2])
+        step = first.left / share
+        for _, training, share in shares:
+            training.left -= step * share
+            self.work += step * share
+        self.time += step
+        curve, bars = tuple(first.curve[: first.epoch]), dict(first.job.bars)
+        if first.epoch in bars and max(curve) >= bars[first.epoch]:
+            first.go_on()
+            return [(rank, Passed(first.job.key, len(curve)))]
+        self.gpus[rank].remove(first)
+        outcome = Outcome.STOPPED if first.epoch in bars else Outcome.OK
+        return [(rank, Finished(first.job.key, Result(outcome, curve[-1], curve)))]
+
+
+def utilisation(space: Recordings, runs: int, lanes: int, stopping: bool, seed: int) -> float:
+    search = {"engine": "random", "runs": runs, "parallel": lanes, "evaluations": EVALUATIONS, "seed": seed}
+    settings = {"training.early_stopping": stopping, "final.finalists": 1, "final.retrain": 0}
+    experiment = make_experiment({f"search.{key}": value for key, value in search.items()} | settings)
+    pool, display = SimulatedPool(space), Silence()
+    with tempfile.TemporaryDirectory() as folder:
+        crew = Crew(
+            pool, pool.seats(True), Setup(experiment, space.grammar, Path(folder)), Stop(), display.say
+        )
+        campaign = Campaign(Record(experiment, space.grammar.text, "simulated"), space)
+        Master(campaign, crew, Path(folder, "checkpoint.h5"), display, 0.0).run()
+    return pool.work / pool.time / GPUS
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("curves", type=Path)
+    space = Recordings(parser.parse_args().curves)
+    for runs, lanes in (5, 16), (1, 64), (1, 16):
+        for stopping in False, True:
+            shares = [utilisation(space, runs, lanes, stopping, seed) for seed in range(SEEDS)]
+            print(
+                f"{runs} x {lanes} lanes, early stopping {'on ' if stopping else 'off'}: "
+                f"{fmean(shares):.0%} busy ({min(shares):.0%} to {max(shares):.0%} over {SEEDS} seeds)"
+            )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""The stages of a search, with results made up by the test."""
+
+from dataclasses import replace
+
+import pytest
+
+from gecnn.checkpoint import file
+from gecnn.cluster.forecast import Forecast
+from gecnn.experiment import load_experiment, make_experiment, override
+from gecnn.grammar.bnf import load_grammar, parse_grammar
+from gecnn.records import Candidate, Outcome, Record, Result, Stage
+from gecnn.results.status import render
+from gecnn.results.summary import summarise
+from gecnn.search.campaign import Campaign
+from gecnn.search.space import NetworkSpace
+
+WIDTHS = parse_grammar("<s> ::= Dense [1, 6] Dense 10")
+
+
+def play(experiment, grammar, score, until=Stage.DONE):
+    record = Record(experiment, grammar.text, "made up", (32, 32, 3), tuple("0123456789"))
+    campaign = Campaign(record, NetworkSpace(grammar, (32, 32, 3), 10))
+    while True:
+        trials = campaign.advance()
+        if campaign.stage is until:
+            return campaign
+        for trial in trials:
+            campaign.note_result(trial, score(campaign.candidate(trial), trial))
+
+
+def width(candidate):
+    return int(candidate.network.split()[1].rstrip(","))
+
+
+def lucky_six(candidate, trial):
+    """Wider is better, but 6 only seems so in the search. On the test set, narrower is better."""
+    fitness = 0.1 if width(candidate) == 6 and trial is not candidate else width(candidate) / 10
+    test = 1 / width(candidate) if getattr(trial, "stage", None) is Stage.FINAL else None
+    return Result(Outcome.OK, fitness, (fitness,), test=test, seconds=10.0, platform=f"GPU {trial.run}")
+
+
+def test_the_winner_is_the_best_finalist_over_several_seeds():
+    experiment = make_experiment({"search.engine": "random", "search.runs": 2, "final.finalists": 3})
+    campaign = play(experiment, WIDTHS, lucky_six)
+    planned = [(again.stage, width(campaign.candidate(again))) for again in campaign.retrainings]
+    assert planned == [("selection", n) for n in (6, 6, 5, 5, 4, 4)] + [("final", 5)]
+    assert width(campaign.winner) == 5
+    assert "more than one platform" in render(summarise(campaign.record(0.0)))
+
+
+def test_a_stopped_candidate_never_wins():
+    def score(candidate, trial):
+        return (
+            Result(Outcome.STOPPED, 0.9, (0.9,)) if width(candidate) > 1 else Result(Outcome.OK, 0.2, (0.2,))
+        )
+
+    assert width(play(make_experiment({"search.engine": "random"}), WIDTHS, score).winner) == 1
+
+
+def test_status_shows_the_pareto_front():
+    def score(candidate, trial):
+        return Result(Outcome.OK, [0.3, 0.2, 0.5, 0.5, 0.7, 0.6][width(candidate) - 1])
+
+    experiment = make_experiment({"search.engine": "random", "search.second_objective": "parameters"})
+    summary = summarise(play(experiment, WIDTHS, score).record(0.0))
+    assert [row["network"] for row in summary["pareto"]] == [f"Dense {n}, Dense 10" for n in (1, 3, 5)]
+    assert "Pareto front of fitness and parameters" in render(summary)
+
+
+def test_the_forecast_leaves_time_for_the_reruns_and_the_final_trainings():
+    settings = {"search.engine": "random", "final.finalists": 3, "final.retrain": 4, "final.epochs": 500}
+    campaign = play(make_experiment(settings), WIDTHS, lucky_six, until=Stage.SELECTION)
+    # On two cores: six reruns of 10 s, then four final trainings of ten times that.
+    assert Forecast(campaign).seconds_left(6, 6, devices=2, slots=1) == pytest.approx(30 + 200)
+    campaign.stage = Stage.SEARCH
+    assert 230 <= Forecast(campaign).seconds_left(6, 0, devices=2, slots=1) < 280
+
+
+@pytest.mark.parametrize(
+    ("change", "figures"),
+    [({"search.seed": 7}, True), ({"training.epochs": 49}, False), ({"ge.prune": 0.2}, False)],
+)
+def test_the_papers_figures_stand_beside_its_protocol_only(change, figures):
+    def score(candidate, trial):
+        return Result(Outcome.OK, 0.5, test=None if trial is candidate else 0.7 + trial.repeat / 1000)
+
+    experiment = override(load_experiment("cifar10"), {"search.evaluations": 600, **change})
+    text = render(summarise(play(experiment, load_grammar("paper"), score).record(0.0)))
+    assert "30 of 30 trainings: mean 71.45%, deviation 0.88%, best 72.90%" in text
+    assert ("mean 72.84%, best 76.34%" in text) == figures
+
+
+def test_a_checkpoint_gives_back_all_that_it_was_given(tmp_path):
+    record = play(
+        make_experiment({"search.engine": "ge", "search.evaluations": 45}), WIDTHS, lucky_six
+    ).record(1.5)
+    waiting = Candidate(
+        run=0, index=45, genome=(1, 2), bars=((2, 0.1), (5, 1 / 3)), passed=2, state="s", events=9
+    )
+    failed = replace(
+        waiting, index=46, original=45, result=Result(Outcome.FAILED, reason="größe", worker="3 a")
+    )
+    record = replace(record, candidates=[*record.candidates, waiting, failed], cutoff=47)
+    file.save(tmp_path / "c.h5", record)
+    assert file.load(tmp_path / "c.h5") == record
+    assert len(record.populations[0]) == 3

@@ -1,0 +1,59 @@
+import os
+import pty
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tests.support import GECNN, TINY, gecnn
+
+ROOT = Path(__file__).parents[1]
+SHORT = ["evolve", *TINY, "--evaluations", "6", "--retrain", "1", "--set", "final.finalists=1"]
+
+
+@pytest.fixture(scope="module")
+def searched(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("searched")
+    return folder, gecnn(*SHORT, cwd=folder).stdout
+
+
+def test_a_log_has_plain_timestamped_lines_that_name_the_devices(searched):
+    log = searched[1].split("\n\n")[0]
+    assert all(re.match(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d [ -~]+$", line) for line in log.splitlines())
+    assert "a demonstration" in log and "x CPU core" in log and "/6 evaluations" in log
+
+
+def test_a_terminal_gets_a_live_display(tmp_path):
+    ours, theirs = pty.openpty()
+    environment = {**os.environ, "TERM": "xterm", "COLUMNS": "120"}
+    with subprocess.Popen(
+        [*GECNN, *SHORT], cwd=tmp_path, env=environment, stdout=theirs, stderr=theirs
+    ) as process:
+        os.close(theirs)
+        screen = subprocess.run(["cat"], stdin=ours, capture_output=True).stdout.decode()
+    os.close(ours)
+    assert process.returncode == 0
+    assert re.search(r"\x1b\[2K[^\n]* best 0\.\d{4}, \d+/\d+ cores busy, \d:\d\d:\d\d left", screen)
+
+
+@pytest.mark.parametrize("command", ["--help", "status", "history", "decode paper 1,2,3"])
+def test_the_short_commands_load_neither_torch_nor_mpi(command, searched):
+    imports = gecnn(*command.split(), cwd=searched[0], env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+    assert "gecnn.cli" in imports and not re.search(r"\| +(torch|mpi4py|sklearn)\b", imports)
+
+
+def test_a_search_without_a_launcher_needs_no_mpi_library(tmp_path):
+    assert "Winner" in gecnn(*SHORT, cwd=tmp_path, env={"MPI4PY_LIBMPI": "/no/libmpi.so"}).stdout
+
+
+def test_the_wheel_holds_the_grammar_the_presets_and_the_sample(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    output = gecnn(*SHORT, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}).stdout
+    assert f"from {tmp_path / 'site/gecnn/data'}" in output and "Winner" in output

@@ -1,0 +1,87 @@
+"""What only a real GPU can show. `make gpu-check` runs these."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gecnn.records import Outcome
+from gecnn.training.job import Job
+from gecnn.training.slots import CudaSlot, Slot
+from gecnn.training.trainer import Trainer
+from tests.support import gecnn, history
+from tests.trainers import DROPOUT, essence, in_pieces, make_setup, results
+
+pytestmark = pytest.mark.gpu
+both_paths = pytest.mark.parametrize("plain", [False, True], ids=["kernels", "float32"])
+ODD = [
+    DROPOUT,
+    "Conv2D 48 3x3 elu, Conv2D 384 1x3 relu, AveragePooling2D 4x4 same, Dropout 0.2, Dense 4",
+    "Conv2D 5 5x5 selu, MaxPooling2D 2x2 valid, MaxPooling2D 2x2 same, Dense 37, Dense 4",
+    "Dropout 0.1, Conv2D 16 3x3 relu, Dense 4",
+    "Dense 4",
+]
+JOBS = [Job(key, ODD[key % 5], key, 6, test=True, keep_weights=True) for key in range(10)]
+
+
+@both_paths
+def test_results_depend_neither_on_slots_nor_on_order(tmp_path, plain):
+    together = results(Trainer(make_setup(tmp_path), True, plain), *JOBS)
+    alone = results(Trainer(make_setup(tmp_path, {"cluster.slots": 1}), True, plain), *JOBS[::-1])[::-1]
+    assert list(map(essence, together)) == list(map(essence, alone))
+    assert len({result.weights for result in together}) == len(JOBS)
+    assert min(result.test for result in together) > 0.3
+
+
+@both_paths
+def test_a_graph_does_what_its_steps_do(tmp_path, plain, monkeypatch):
+    replayed = results(Trainer(make_setup(tmp_path), True, plain), *JOBS[:5])
+    monkeypatch.setattr(CudaSlot, "compile", Slot.compile)
+    assert list(map(essence, results(Trainer(make_setup(tmp_path), True, plain), *JOBS[:5]))) == list(
+        map(essence, replayed)
+    )
+
+
+@both_paths
+def test_a_training_in_pieces_ends_with_the_same_weights(tmp_path, plain):
+    setup = make_setup(tmp_path, {"cluster.slots": 1})
+    result, pieces = in_pieces(setup, JOBS[0], True, plain, turns=4)
+    assert pieces > 5
+    assert essence(result) == essence(results(Trainer(setup, True, plain), JOBS[0])[0])
+
+
+def test_a_nan_loss_is_noticed(tmp_path):
+    (result,) = results(Trainer(make_setup(tmp_path, {"training.learning_rate": 1e30}), True), JOBS[1])
+    assert (result.outcome, result.fitness) == (Outcome.DIVERGED, None)
+
+
+def test_memory_levels_off(tmp_path):
+    trainer, held = Trainer(make_setup(tmp_path), True), []
+    for _ in range(3):
+        results(trainer, *(replace(JOBS[key % 5], key=key, epochs=1) for key in range(60)))
+        held.append(torch.cuda.memory_allocated())
+    assert held[2] < held[1] + 2**22
+
+
+def test_a_network_too_large_for_the_gpu_fails_and_spares_its_neighbours(tmp_path):
+    small = "Conv2D 16 3 relu Dense 10 | Conv2D 32 3 elu Dense 10 | Conv2D 8 5 relu Dropout 0.5 Dense 10"
+    found = {}
+    for name, rules in (
+        ("mixed", f"{small} | Conv2D 999999 1 relu MaxPooling2D 28 Dense 10"),
+        ("small", small),
+    ):
+        (folder := tmp_path / name).mkdir()
+        (folder / "g.bnf").write_text(f"<net> ::= {rules}")
+        options = "--grammar g.bnf --retrain 0 --set final.finalists=1 --set search.max_flops=1e12"
+        gecnn(
+            "evolve",
+            *options.split(),
+            "--set=search.max_parameters=1e9",
+            "--set=training.batch_size=256",
+            cwd=folder,
+        )
+        found[name] = {row["network"]: (row["fitness"], row["reason"][:13]) for row in history(folder)}
+    assert [value for key, value in found["mixed"].items() if "999999" in key] == [(None, "out of memory")]
+    assert found["small"].items() < found["mixed"].items()
+    assert json.loads(gecnn("status", "--json", cwd=tmp_path / "mixed").stdout)["outcomes"]["failed"] == 1
