@@ -176,14 +176,16 @@ def test_numbers_are_tokens_where_the_grammar_has_them_and_a_genome_in_brackets(
         (PAPER, "[0]", "998 expansions"),
         (PAPER, "1, -2", "not a genome"),
         (replace(PAPER, max_parameters=1000), DESIGNED, "max_parameters"),
+        (PAPER, "Conv2D 16 3" + ", MaxPool2D 2 same" * 300 + ", Dense 10", "cannot derive"),
         (WORDS, "a b c", "cannot derive"),
         (WORDS, "a 'b", "quotation"),
     ],
+    ids=lambda value: value[:30] if isinstance(value, str) else "",
 )
 def test_a_start_entry_that_cannot_be_used_is_named_with_the_cause(space, entry, cause):
     with pytest.raises(InputError, match=f"search.start, entry 1 .*{cause}") as error:
         make_engine(make_experiment({"search.start": [entry]}), space)
-    assert entry in str(error.value)
+    assert entry[:100] in str(error.value)
 
 
 @pytest.mark.parametrize("engine", ["ge", "random"])

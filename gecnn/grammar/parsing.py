@@ -33,23 +33,30 @@ def find_genome(
     states, numbers = [start], {start: 0}
     heap: list[tuple[int, int, _Item, Genome]] = []
     order, done = count(), set()
-    waiting: dict[tuple[int, int], list[tuple[_Item, Genome]]] = defaultdict(list)  # by rule and origin
-    derived: dict[tuple[int, int], dict[int, Genome]] = defaultdict(dict)  # likewise, then by last state
+    shortest: dict[_Item, int] = {}
+    # These three are by rule and origin.
+    ahead: dict[tuple[int, int], int] = {}  # the fewest codons that lead there
+    waiting: dict[tuple[int, int], list[tuple[_Item, Genome]]] = defaultdict(list)
+    derived: dict[tuple[int, int], dict[int, Genome]] = defaultdict(dict)  # and then by the last state
 
-    def push(item: _Item, codons: Genome) -> None:
-        if item not in done and len(codons) <= MAX_EXPANSIONS:
-            heapq.heappush(heap, (len(codons), next(order), item, codons))
+    def push(item: _Item, codons: Genome, more: Genome = ()) -> None:
+        length = ahead[item.rule, item.origin] + len(codons) + len(more)
+        if length < shortest.get(item, MAX_EXPANSIONS + 1):
+            shortest[item] = length
+            heapq.heappush(heap, (length, next(order), item, codons + more))
 
-    def advance(item: _Item, state: int, codons: Genome) -> None:
-        push(_Item(item.rule, item.choice, item.read + 1, item.origin, state), codons)
+    def advance(item: _Item, state: int, codons: Genome, more: Genome = ()) -> None:
+        push(_Item(item.rule, item.choice, item.read + 1, item.origin, state), codons, more)
 
-    def predict(rule: int, state: int) -> None:
-        for choice in range(len(grammar.rules[rule].alternatives)):
-            push(_Item(rule, choice, 0, state, state), (choice,))
+    def predict(rule: int, state: int, length: int) -> None:
+        if (rule, state) not in ahead:
+            ahead[rule, state] = length
+            for choice in range(len(grammar.rules[rule].alternatives)):
+                push(_Item(rule, choice, 0, state, state), (choice,))
 
-    predict(0, 0)
+    predict(0, 0, 0)
     while heap:
-        _, _, item, codons = heapq.heappop(heap)
+        length, _, item, codons = heapq.heappop(heap)
         if item in done:
             continue
         done.add(item)
@@ -60,13 +67,12 @@ def find_genome(
             if item.state not in derived[item.rule, item.origin]:
                 derived[item.rule, item.origin][item.state] = codons
                 for user, before in waiting[item.rule, item.origin]:
-                    advance(user, item.state, before + codons)
+                    advance(user, item.state, before, codons)
         elif isinstance(symbol := alternative[item.read], int):
-            if not waiting[symbol, item.state]:
-                predict(symbol, item.state)
+            predict(symbol, item.state, length)
             waiting[symbol, item.state].append((item, codons))
             for state, after in derived[symbol, item.state].items():
-                advance(item, state, codons + after)
+                advance(item, state, codons, after)
         elif (following := step(states[item.state], symbol)) is not None:
             if following not in numbers:
                 numbers[following] = len(states)

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from random import Random
+from statistics import fmean
 from typing import NamedTuple
 
 from gecnn.grammar.mapping import Genome
@@ -24,6 +25,7 @@ PARENTS = 8
 BEST, LATEST, PENDING = 48, 112, 64  # the candidates that the surrogate sees; a bound on its time
 BROODS = (24, 16, 16, 12)  # children tried in each round; later rounds vary the most promising so far
 FAVOURITES = 3
+LARGE = 60  # nodes; parents beyond this get fewer children, down to a third, since each takes longer
 PARSIMONY = 0.3  # merit for each e-fold of length; else optimism loves ever longer chains of idle layers
 CROSSOVER, STRANGER = 0.15, 0.1  # shares of the first round
 
@@ -82,11 +84,12 @@ class TreeEngine(RandomEngine):
         )
         ranked: list[tuple[float, Child]] = []
         met: set[str] = set()
+        share = min(1, max(1 / 3, LARGE / fmean(len(c.genome) for c in best[:PARENTS])))
         for tries in BROODS:
             favourites = [child for _, child in ranked[:FAVOURITES]]
             brood = (
                 self._vary(rng.choice(favourites), rng) if favourites else self._child(best, rng)
-                for _ in range(tries)
+                for _ in range(round(share * tries))
             )
             if new := list(self._unmet(brood, met)):
                 children, options = zip(*new, strict=True)
