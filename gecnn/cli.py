@@ -215,6 +215,7 @@ def doctor(data_dir: DataDir = None, device: Device = None, checkpoint: Checkpoi
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
             sys.exit(app(standalone_mode=False))

@@ -125,6 +125,8 @@ def load_experiment(name: str) -> Experiment:
         settings = _flatten(tomllib.loads(read_text(path)))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{name} is not valid TOML: {error}") from None
+    if not settings:
+        raise InputError(f"{name} holds no settings")
     grammar = settings.get("search.grammar")
     if isinstance(grammar, str) and (path.parent / grammar).is_file():
         settings["search.grammar"] = str(path.parent / grammar)

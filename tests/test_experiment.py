@@ -52,3 +52,9 @@ def test_a_bad_setting_is_named(assignment, message):
 def test_a_misspelt_preset_is_named():
     with pytest.raises(InputError, match="did you mean cifar10"):
         load_experiment("cifar-10")
+
+
+def test_an_empty_file_is_refused(tmp_path):
+    (tmp_path / "empty.toml").touch()
+    with pytest.raises(InputError, match="holds no settings"):
+        load_experiment(str(tmp_path / "empty.toml"))

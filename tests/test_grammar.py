@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gecnn.errors import InputError
 from gecnn.grammar.bnf import load_grammar, parse_grammar
-from gecnn.grammar.mapping import derive, parse_genome
+from gecnn.grammar.mapping import derive, parse_genome, read_genomes
 from gecnn.search.space import NetworkSpace, express
 from tests.support import gecnn, refused
 
@@ -122,3 +122,9 @@ def test_a_genome_may_be_typed_in_several_ways(text):
 def test_what_is_no_genome_is_refused(text):
     with pytest.raises(InputError, match="is not a genome"):
         parse_genome(text)
+
+
+def test_a_list_of_genomes_may_come_from_a_spreadsheet():
+    assert list(read_genomes(["# best", '"1";"2";;', ",,,", "", "3 4  # second"])) == [(1, 2), (3, 4)]
+    with pytest.raises(InputError, match="line 2: '#N/A,4'"):
+        list(read_genomes(["1,2", "#N/A,4"]))

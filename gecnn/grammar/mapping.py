@@ -11,7 +11,7 @@ Genome = tuple[int, ...]
 Tokens = tuple[str, ...]
 
 MAX_EXPANSIONS = 998  # where the paper's own mapper gives up
-CODONS = re.compile(r"[0-9]{1,9}(?:(?:\s*,\s*|\s+)[0-9]{1,9})*(?:\s*,)?")
+CODONS = re.compile(r"[0-9]{1,9}(?:(?:\s*,\s*|\s+)[0-9]{1,9})*[\s,]*")
 
 
 def derive(grammar: Grammar, genome: Genome) -> Tokens | None:
@@ -35,7 +35,7 @@ def derive(grammar: Grammar, genome: Genome) -> Tokens | None:
 
 def parse_genome(text: str) -> Genome:
     """Integers separated by commas or spaces, with or without brackets."""
-    codons = text.strip()
+    codons = text.replace(";", ",").replace('"', "").strip()  # as a spreadsheet saves a row
     if codons[:1] + codons[-1:] in ("[]", "()", "{}"):
         codons = codons[1:-1].strip()
     if not CODONS.fullmatch(codons):
@@ -47,9 +47,9 @@ def parse_genome(text: str) -> Genome:
 
 
 def read_genomes(lines: Iterable[str]) -> Iterator[Genome]:
-    """One genome a line. Blank lines and comments after # are passed over."""
+    """One genome a line. Empty rows and comments are passed over, but not a spreadsheet's #N/A."""
     for number, line in enumerate(lines, 1):
-        if text := line.partition("#")[0].strip():
+        if (text := re.split(r"#(?:\s|$)", line)[0].strip()).strip(",; \t"):
             try:
                 yield parse_genome(text)
             except InputError as error:
