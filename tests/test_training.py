@@ -161,3 +161,19 @@ def test_train_learns_the_sample(tmp_path):
 
 def test_train_refuses_a_network_that_does_not_fit(tmp_path):
     assert "does not fit its input of 28x28x1" in refused("train", "Conv2D 8 29, Dense 10", cwd=tmp_path)
+
+
+@pytest.mark.skipif(GPU, reason="tests/test_gpu.py shows this on the device")
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_the_loop_drives_the_kernels_in_calls_of_several_steps(tmp_path, monkeypatch):
+    monkeypatch.setattr(Slot, "steps_per_call", 2)
+    monkeypatch.setattr(
+        FusedLearner.__init__, "__defaults__", (torch.float16,)
+    )  # the interpreter's half type
+    monkeypatch.setattr("gecnn.training.device.choose_learner", lambda gpu: FusedLearner)
+    splits = [patterns(count, count, image=(5, 4, 3)) for count in (11, 4, 3)]
+    setup = make_setup(tmp_path, {"training.batch_size": 4}, splits)
+    job = replace(JOB, source="Conv2D 4 3 elu, MaxPooling2D 2 same, Dropout 0.5, Dense 4", epochs=2)
+    (whole,), (pieced, pieces) = results(Trainer(setup, False), job), in_pieces(setup, job, False, turns=2)
+    assert whole.outcome is Outcome.OK and pieces > 1
+    assert essence(pieced) == essence(whole)
