@@ -1,8 +1,10 @@
 """What a search does when a candidate, a worker or a rank goes wrong."""
 
 import json
+import os
 import re
 import signal
+import time
 
 import pytest
 
@@ -16,7 +18,9 @@ site, gpus = jobs.site, jobs.gpus  # fixtures
 
 WORDS = ["a", "bb", "wait", "cccc"]
 IMPATIENT = {"cluster.hang_seconds": 10}
-SHORT_START = "import gecnn.cluster.mpi; gecnn.cluster.mpi.FIRST_PATIENCE = 8"
+SHORT_START = "import gecnn.cluster.mpi; gecnn.cluster.mpi.FIRST_PATIENCE = 6"
+# With the imports and MPI_Init behind them, the ranks are level however loaded the machine is.
+LEVEL = "import gecnn.api, gecnn.cli, gecnn.single, gecnn.cluster.mpi; gecnn.cluster.mpi.join()"
 
 
 def over(site, *units):
@@ -183,6 +187,19 @@ def test_a_hung_fitness_function_is_ended_with_the_programs_that_it_runs(site):
     assert site.results()["hang"].reason.startswith("hung") and site.results()["a"].fitness == 1
 
 
+def test_a_job_that_is_suspended_for_longer_than_a_hang_takes_nothing_for_hung(site):
+    process = site.score(["wait"], {"cluster.hang_seconds": 6})
+    until(site.calls, "the trainer to start")
+    os.killpg(process.pid, signal.SIGSTOP)
+    site.open_gate()
+    time.sleep(7)
+    process.send_signal(signal.SIGCONT)  # the supervisor first, so that it sees a silent trainer
+    time.sleep(0.5)
+    os.killpg(process.pid, signal.SIGCONT)
+    site.finish(process)
+    assert len(site.calls()) == 1 and site.results()["wait"].fitness == 4
+
+
 def test_a_candidate_whose_trainer_is_killed_thrice_gets_its_normal_result(site):
     process = site.score(["wait"], launcher=mpich(2))
     for attempt in range(1, 4):
@@ -259,16 +276,16 @@ def test_a_rank_that_never_reaches_mpi_ends_the_job(site, launch, fault):
 )
 def test_a_rank_that_stops_before_the_roll_call_ends_the_job(site, rank, module, function):
     stop = f"gecnn.{module}.{function} = lambda *_: signal.raise_signal(signal.SIGSTOP)"
-    env = site.inject(f"{SHORT_START}\nif rank == {rank}: import gecnn.{module}; {stop}")
+    env = site.inject(f"{LEVEL}; {SHORT_START}\nif rank == {rank}: {stop}")
     done = site.finish(site.score(WORDS, launcher=mpich(2), env=env), status=None, seconds=90)
     assert done.returncode not in (0, 75) and f"rank {rank} has been silent" in done.stderr
 
 
 def test_neither_a_master_that_is_slow_to_get_the_data_nor_a_rank_without_work_seems_dead(site):
-    code = """
-    import gecnn.cluster.mpi, gecnn.data.sources as sources, gecnn.cluster.crew as crew
-    gecnn.cluster.mpi.FIRST_PATIENCE, gecnn.cluster.mpi.LEAST_PATIENCE = 6, 6
-    prepare, dispatch = sources.prepare, crew.Crew.dispatch
+    code = f"""
+    {LEVEL}; {SHORT_START}; gecnn.cluster.mpi.LEAST_PATIENCE = 6
+    from gecnn.single import Crew, prepare
+    dispatch = Crew.dispatch
 
     def idle_first(crew):
         until = time.monotonic() + 7
@@ -276,10 +293,38 @@ def test_neither_a_master_that_is_slow_to_get_the_data_nor_a_rank_without_work_s
             list(crew.receive(0.1))
         dispatch(crew)
 
-    sources.prepare = lambda *arguments: time.sleep(7) or prepare(*arguments)
-    crew.Crew.dispatch = idle_first
+    gecnn.single.prepare = lambda *arguments: time.sleep(7) or prepare(*arguments)
+    Crew.dispatch = idle_first
     """
     options = "--epochs", 1, "--device", "cpu", "--set", "cluster.hang_seconds=6", "--json"
     env = site.inject(code, "not trainer")
     done = site.run("train", "Conv2D 1 1x1 relu, Dense 10", *options, launcher=mpich(3), env=env)
     assert len(json.loads(done.stdout)["curve"]) == 1
+
+
+def test_a_record_that_an_exception_left_half_changed_is_not_saved(site):
+    code = """
+    from gecnn.search.campaign import Campaign
+    Campaign.note_result = lambda campaign, *_: campaign.runs[0].candidates.pop(0).no_such_field
+    """
+    site.open_gate()
+    assert "no_such_field" in site.finish(site.score(WORDS, env=site.inject(code, "not trainer")), 1).stderr
+    indices = [candidate.index for candidate in site.record().candidates]
+    assert indices == list(range(len(indices)))
+    assert_resumable(site)
+
+
+def test_a_file_system_that_cannot_flush_a_folder_will_do(site):
+    code = """
+    import errno, stat
+    flush = os.fsync
+
+    def files_only(descriptor):
+        if stat.S_ISDIR(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EINVAL, "Invalid argument")
+        flush(descriptor)
+
+    os.fsync = files_only
+    """
+    site.finish(site.score(["a"], env=site.inject(code)))
+    assert site.record().stage is Stage.DONE

@@ -222,3 +222,16 @@ def test_many_processes_prepare_a_data_set_once(site):
     [prepared] = site.folder.glob("data/prepared/*.safetensors*")
     assert sum("preparing" in out for out in outputs) == 1
     assert all(f"prepared as {prepared}" in out for out in outputs)
+
+
+def test_a_file_system_without_locks_is_refused(site):
+    code = """
+    import errno, fcntl
+
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "Function not implemented")
+
+    fcntl.flock = no_locks
+    """
+    message = site.refused("evolve", env=site.inject(code))
+    assert "cannot lock" in message and "--checkpoint" in message and not site.checkpoint.exists()

@@ -1,5 +1,6 @@
 """The checkpoint on disk: written whole under a lock, with a checksum and a spare copy."""
 
+import gc
 import hashlib
 import io
 import shlex
@@ -59,7 +60,20 @@ def load(path: Path) -> Record:
                 f"{path} has the newer format {version} ({file.attrs['written_by']}), and this gecnn reads "
                 f"formats up to {FORMAT}; upgrade gecnn"
             )
-        return read_record(file)
+        with _without_garbage_collection():
+            return read_record(file)
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Going over the growing lists again and again would take a third of a large record's reading."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def _verified(path: Path) -> bytes:

@@ -1,5 +1,6 @@
 """Keeps a running search's checkpoint, and the folder beside it, up to date."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -37,6 +38,7 @@ class Keeper:
         needed = {"", *(trial.state for trial in (*record.candidates, *record.retrainings))}
         needed |= {again.result.weights for again in record.retrainings if again.result}
         for name in self.files - needed:
-            (self.folder / Path(name).name).unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # a file left over is no reason to end a search
+                (self.folder / Path(name).name).unlink()
         self.files, self.changed, self.saved = needed, False, time.monotonic()
         self.pause = max(SHORTEST_PAUSE, PAUSE_PER_SAVE * (self.saved - started))
