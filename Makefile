@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 DATA ?= $(or $(GECNN_DATA),data)
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test test-tools lint gpu-check containers docker-image apptainer-image
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -21,9 +21,18 @@ lint: $(VENV)/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test-tools:
+	scripts/install-test-tools.sh
+
+test: test-tools lint
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # GPU_PYTHON names an environment that already has gecnn's dependencies, and then mpirun comes from the PATH.
 gpu-check: $(if $(GPU_PYTHON),,$(VENV)/installed)
 	$(if $(GPU_PYTHON),,PATH="$(CURDIR)/$(BIN):$$PATH") $(or $(GPU_PYTHON),$(BIN)/python) -m benchmarks.gpu_check --data-dir '$(DATA)'
+
+# BASE and TORCH choose what goes in; see docs/cluster.md.
+containers: docker-image apptainer-image
+
+docker-image apptainer-image: %-image:
+	containers/build.sh $*

@@ -81,10 +81,12 @@ launch munged munged --foreground --key-file "$folder/munge.key" --socket "$fold
     --pid-file "$folder/munge.pid" --seed-file "$folder/munge.seed"
 await test -S "$folder/munge.sock"
 launch slurmctld slurmctld -D
+echo "127.0.0.1 localhost $(seq -f node%g -s ' ' "$nodes")" >"$folder/hosts"
 for node in $(seq "$nodes"); do
-    # Each under a host name of its own, by which gecnn tells the nodes apart.
+    # Each under a host name of its own, by which gecnn tells the nodes apart and MPI finds them.
     # shellcheck disable=SC2016 # expanded by the inner shell
-    launch "node$node" unshare --uts sh -c 'hostname "$0" && exec slurmd -D -N "$0"' "node$node"
+    launch "node$node" unshare --uts --mount \
+        sh -c 'hostname "$0" && mount --bind "$1" /etc/hosts && exec slurmd -D -N "$0"' "node$node" "$folder/hosts"
 done
 await all_idle || {
     tail "$folder"/*.log >&2
