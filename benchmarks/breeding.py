@@ -1,6 +1,6 @@
 """The time that the tree engine takes for a child as results pile up, and the time of a resume.
 
-    python benchmarks/breeding.py [GRAMMAR]
+    python -m benchmarks.breeding [GRAMMAR]
 
 A noisy formula stands in for training on 32x32 colour images. Times are the process's CPU time.
 """

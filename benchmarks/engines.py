@@ -1,7 +1,7 @@
 """Distinct trainings until a search first meets one of a table's best networks (its top 0.1%).
 
-    python benchmarks/engines.py nas-bench-macro.json
-    python benchmarks/engines.py stages
+    python -m benchmarks.engines nas-bench-macro.json
+    python -m benchmarks.engines stages
 
 The file maps each network, written as one character a layer, to its "test_acc" in several trainings.
 `stages` is a made-up table of another shape. A search sees one of a network's accuracies, and "best" is

@@ -1,6 +1,6 @@
 """The three engines with real training on a CPU: part of CIFAR-10, the paper's grammar, equal training FLOPs.
 
-usage: python -m benchmarks.equal_flops [--data-dir DIR] [--teraflops 20]
+usage: python -m benchmarks.equal_flops [--data-dir DIR] [--teraflops 10]
 
 Each search is extended until it has spent the FLOPs. The best candidate within them is then trained again
 with fresh seeds, and scored on validation. Each core takes one search at a time.
@@ -74,7 +74,7 @@ def contest(engine: str, seed: int, budget: float) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", default=os.environ.get("GECNN_DATA", "data"))
-    parser.add_argument("--teraflops", type=float, default=20)
+    parser.add_argument("--teraflops", type=float, default=10)
     arguments, cores = parser.parse_args(), multiprocessing.Queue()
     os.environ["GECNN_DATA"] = arguments.data_dir
     for core in (available := os.sched_getaffinity(0)):

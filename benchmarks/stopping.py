@@ -1,56 +1,23 @@
 """What early stopping saves and what it loses, with recorded learning curves replayed on the search clock.
 
-    python benchmarks/stopping.py CURVES.jsonl DESIGNED.jsonl
-
-A line of either file is a training: its "seed", its "validation" accuracy after each epoch, and its
-"train_flops_per_image". The first file holds random networks, and the second good ones.
+usage: python -m benchmarks.stopping
 """
 
 import argparse
-import json
-from dataclasses import dataclass
-from pathlib import Path
 from random import Random
 from statistics import mean
 
+from benchmarks.recordings import Recordings, Training, read_trainings
 from gecnn.experiment import make_experiment
-from gecnn.grammar.bnf import parse_grammar
-from gecnn.network.assembly import Network
 from gecnn.records import Bars, Candidate, Outcome, Result
 from gecnn.search.clock import Run
 from gecnn.search.engine import Child
 from gecnn.search.sampling import RandomEngine
-from gecnn.search.space import Phenotype
-
-
-@dataclass(frozen=True)
-class Training:
-    curve: tuple[float, ...]
-    flops: int
-
-
-class Recordings:
-    """A space in which the genome (n,) is the n-th recorded training."""
-
-    def __init__(self, trainings: list[Training]) -> None:
-        self.trainings, self.grammar = trainings, parse_grammar(f"<number> ::= [0, {len(trainings)}]")
-
-    def judge(self, tokens: tuple[str, ...]) -> Phenotype:
-        flops = self.trainings[int(tokens[0])].flops
-        return Phenotype(Outcome.OK, tokens[0], network=Network((), (), (), 0, flops))
 
 
 class InOrder(RandomEngine):
     def breed(self, index: int, rng: Random) -> Child:
         return Child((index,))
-
-
-def read_trainings(path: Path) -> list[Training]:
-    rows = map(json.loads, path.read_text().splitlines())
-    # The clock counts the forward pass, which is a third of a training step.
-    return [
-        Training(tuple(r["validation"]), int(r["train_flops_per_image"]) // 3) for r in rows if r["seed"] == 1
-    ]
 
 
 def train(curve: tuple[float, ...], bars: Bars) -> Result:
@@ -94,12 +61,10 @@ def sets(random: list[Training], designed: list[Training]) -> dict[str, list[Tra
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("curves", type=Path)
-    parser.add_argument("designed", type=Path)
     parser.add_argument("--lanes", type=int, default=8)
     parser.add_argument("--orders", type=int, default=300)
     options = parser.parse_args()
-    for name, trainings in sets(read_trainings(options.curves), read_trainings(options.designed)).items():
+    for name, trainings in sets(read_trainings("random"), read_trainings("designed")).items():
         saved, kept = measure(trainings, options.lanes, options.orders)
         print(
             f"{name:22} {len(trainings):3} networks  {saved:.2f} times fewer epochs  best kept in {kept:.1%}"

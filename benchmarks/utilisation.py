@@ -1,53 +1,36 @@
 """How busy the real master keeps 8 simulated GPUs, whose trainings replay recorded learning curves.
 
-usage: python -m benchmarks.utilisation CURVES.jsonl
+usage: python -m benchmarks.utilisation
 
 A step takes 60 us plus its FLOPs at 200 TFLOP/s, times a log-normal error of 30% that the clock cannot know.
 """
 
-import argparse
-import json
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
 from statistics import fmean
 
+from benchmarks.recordings import Recordings, read_trainings
 from gecnn.cluster.crew import Crew
 from gecnn.cluster.master import Master
 from gecnn.cluster.messages import Halt, Halted, News, Order
 from gecnn.cluster.placement import Gpu, Seat
 from gecnn.cluster.signals import Stop
 from gecnn.experiment import make_experiment
-from gecnn.grammar.bnf import parse_grammar
-from gecnn.grammar.mapping import Tokens
-from gecnn.network.assembly import Network
 from gecnn.progress import Silence
 from gecnn.records import Outcome, Record, Result
 from gecnn.search.campaign import Campaign
-from gecnn.search.space import Phenotype
 from gecnn.training.job import Finished, Job, Passed, Setup
 
 GPUS, EVALUATIONS, SEEDS = 8, 1000, 5
 THROUGHPUT = (0, 0.63, 0.8, 0.87, 0.91, 0.94, 0.96, 0.98, 1)  # of an H100, by the trainings that share it
 
 
-class Recordings:
-    """A space in which a derivation is a recorded training and a serial number, so that all are new."""
-
-    def __init__(self, path: Path) -> None:
-        self.trainings = [json.loads(line) for line in path.read_text().splitlines()]
-        self.grammar = parse_grammar(f"<s> ::= [0, {len(self.trainings) - 1}] [0, 9999]")
-
-    def judge(self, tokens: Tokens) -> Phenotype:
-        forward = self.trainings[int(tokens[0])]["train_flops_per_image"] // 3
-        return Phenotype(Outcome.OK, " ".join(tokens), network=Network((), (), (), 0, forward))
-
-
 @dataclass
 class Simulated:
     job: Job
-    curve: list[float]
+    curve: tuple[float, ...]
     epoch_cost: float
     epoch: int = 0  # at which it next reports
     left: float = 0.0  # until then
@@ -70,11 +53,9 @@ class SimulatedPool:
         if isinstance(order, Halt):
             self.halted.append((rank, Halted()))
         elif isinstance(order, Job):
-            recorded = self.space.trainings[int(order.tokens(self.space.grammar)[0])]
-            cost = (60 + recorded["train_flops_per_image"] * 128 / 2e8) * Random(order.seed).lognormvariate(
-                0, 0.3
-            )
-            self.gpus[rank].append(training := Simulated(order, recorded["validation"], cost))
+            recorded = self.space.training(order.tokens(self.space.grammar))
+            cost = (60 + recorded.flops * 128 / 2e8) * Random(order.seed).lognormvariate(0, 0.3)
+            self.gpus[rank].append(training := Simulated(order, recorded.curve, cost))
             training.go_on()
 
     def receive(self, seconds: float) -> list[tuple[int, News]]:
@@ -88,7 +69,7 @@ class SimulatedPool:
             training.left -= step * share
             self.work += step * share
         self.time += step
-        curve, bars = tuple(first.curve[: first.epoch]), dict(first.job.bars)
+        curve, bars = first.curve[: first.epoch], dict(first.job.bars)
         if first.epoch in bars and max(curve) >= bars[first.epoch]:
             first.go_on()
             return [(rank, Passed(first.job.key, len(curve)))]
@@ -112,9 +93,7 @@ def utilisation(space: Recordings, runs: int, lanes: int, stopping: bool, seed: 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("curves", type=Path)
-    space = Recordings(parser.parse_args().curves)
+    space = Recordings(read_trainings("random"))
     for runs, lanes in (5, 16), (1, 64), (1, 16):
         for stopping in False, True:
             shares = [utilisation(space, runs, lanes, stopping, seed) for seed in range(SEEDS)]

@@ -1,12 +1,10 @@
 """Early stopping drops the hopeless and spares slow starters."""
 
-import re
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
+from benchmarks.recordings import read_trainings
+from benchmarks.stopping import measure, sets
 from gecnn.experiment import make_experiment
 from gecnn.records import Candidate, Outcome, Result
 from gecnn.search.stopping import Stopping
@@ -88,9 +86,8 @@ def test_results_without_a_whole_curve_or_a_fitness_set_no_bars(result):
     assert stopping.bars(candidate()) == ()
 
 
-def test_real_curves_take_a_third_of_the_epochs_and_keep_the_best_network(shared):
-    script, results = Path(__file__).parents[1] / "benchmarks/stopping.py", shared / "probes/results"
-    command = [sys.executable, script, results / "curves.jsonl", results / "designed.jsonl"]
-    rows = re.findall(r"([\d.]+) times .* in ([\d.]+)%", subprocess.check_output(command, text=True))
-    assert float(rows[0][0]) >= 3
-    assert [float(kept) >= 99 for _, kept in rows] == [True] * 4
+def test_real_curves_take_a_third_of_the_epochs_and_keep_the_best_network():
+    groups = sets(read_trainings("random"), read_trainings("designed"))
+    figures = {name: measure(trainings, lanes=8, orders=300) for name, trainings in groups.items()}
+    assert figures["random"][0] >= 3
+    assert [kept >= 0.99 for _, kept in figures.values()] == [True] * 4
