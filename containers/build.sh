@@ -93,8 +93,8 @@ check_sif() {
         "${user[@]}" test -w /dev/fuse || options=(--unsquash)
     fi
     "$@" "${user[@]}" env "APPTAINER_TMPDIR=$scratch/tmp" "APPTAINER_CONFIGDIR=$scratch/tmp/config" \
-        apptainer exec "${options[@]}" --no-mount cwd --pwd / --home "$scratch/home" --bind "$scratch/tmp:/tmp" \
-        "$image" "${CHECK[@]}"
+        apptainer exec "${options[@]}" --no-mount cwd --pwd / --home "$scratch/home:/home/user" \
+        --bind "$scratch/tmp:/tmp" "$image" "${CHECK[@]}"
     echo "built gecnn.sif"
 }
 

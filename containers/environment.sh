@@ -9,8 +9,9 @@ export HYDRA_LAUNCHER=fork
 export MPIR_CVAR_CH4_CMA_ENABLE=0 UCX_POSIX_USE_PROC_LINK=n
 
 # Triton's cache belongs in the home, where later jobs find it. Failing that it goes under /tmp, but never
-# into a folder of another user's, since it holds code.
-if [ -z "${TRITON_CACHE_DIR:-}" ] && [ ! -w "${HOME:-}" ]; then
+# into a folder of another user's, since it holds code. The `test` built into Apptainer's shell
+# takes every folder for read-only.
+if [ -z "${TRITON_CACHE_DIR:-}" ] && ! env test -w "${HOME:-}"; then
     TRITON_CACHE_DIR=/tmp/gecnn-triton-$(id -u)
     mkdir -m 700 "$TRITON_CACHE_DIR" 2>/dev/null || true
     [ "$(stat -c %u "$TRITON_CACHE_DIR" 2>/dev/null)" = "$(id -u)" ] || TRITON_CACHE_DIR=$(mktemp -d -p /tmp)
