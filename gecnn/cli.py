@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
+SOLITARY = {"status", "history", "decode", "data"}  # under a launcher, each rank runs these by itself
 CHECKPOINT = Path("checkpoint.h5")
 Stored = Annotated[Path, Argument(help="The search's HDF5 file.")]
 Checkpoint = Annotated[Path, Option(help="The search's HDF5 file, resumed if it exists.")]
@@ -223,6 +224,6 @@ def main() -> None:
             raise InputError(f"{error.format_message()} `gecnn --help` lists the commands.") from error
     except GecnnError as error:
         # One rank speaks for all. Were the others to fail too, the launcher might kill it first.
-        if launcher.announced()[2] == 0 or not {"evolve", "train", "doctor"} & {*sys.argv[1:2]}:
+        if launcher.announced()[2] == 0 or SOLITARY.intersection(sys.argv[1:2]):
             print(f"gecnn: {error}", file=sys.stderr)
             sys.exit(error.status)

@@ -44,6 +44,19 @@ def test_a_function_that_always_fails_is_an_error_that_names_the_cause(digits):
         gecnn.evolve(None, {**digits, "search.evaluations": 3}, fitness=lambda _: 1 / 0, checkpoint=None)
 
 
+def test_a_function_short_of_memory_through_earlier_calls_gets_a_new_process(digits):
+    hoard = []
+
+    def leaky(tokens):
+        hoard.append(tokens)
+        if len(hoard) > 2:
+            raise MemoryError
+        return 1
+
+    record = gecnn.evolve(None, {**digits, "search.evaluations": 9}, fitness=leaky, checkpoint=None)
+    assert [candidate.result.fitness for candidate in record.candidates] == [1] * 9
+
+
 def test_a_script_gives_the_same_searches_under_mpi(digits, tmp_path):
     (tmp_path / "script.py").write_text(
         "import gecnn\n"

@@ -79,6 +79,10 @@ def test_a_bad_option_is_refused_once_for_all_ranks(site, launch, option, words)
     assert words in site.refused("evolve", option, launcher=launch(3))
 
 
+def test_a_misspelt_command_is_refused_once_for_all_ranks(site):
+    assert "'evolv'" in site.refused("evolv", launcher=mpich(3))
+
+
 @alone_and_under_mpi
 def test_the_cuda_device_without_a_gpu_is_refused(site, gpus, launch):
     message = site.refused("evolve", "--device", "cuda", launcher=launch(3), env=gpus(0))

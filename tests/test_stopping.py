@@ -1,6 +1,5 @@
 """Early stopping drops the hopeless and spares slow starters."""
 
-
 import pytest
 
 from benchmarks.recordings import read_trainings

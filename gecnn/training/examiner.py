@@ -1,13 +1,11 @@
 """Checks a device for `doctor`: a few steps of the path that a search would take, against the reference."""
 
-import time
-
 import torch
 
 from gecnn.network.assembly import assemble
 from gecnn.records import Outcome, Result
 from gecnn.training.device import choose_learner, open_device
-from gecnn.training.job import Finished, Job, Report
+from gecnn.training.job import Job, OneAtATime
 from gecnn.training.learner import Learner
 from gecnn.training.modules import build, channels_first
 from gecnn.training.slots import CudaSlot, Slot
@@ -18,29 +16,19 @@ IMAGE, CLASSES, BATCH, STEPS = (21, 18, 3), 10, 32, 20
 TOLERANCE = 0.1  # of the distance between the two models' logits, over the distance that training moved them
 
 
-class Examiner:
+class Examiner(OneAtATime):
     def __init__(self, gpu: bool) -> None:
+        super().__init__()
         self.gpu, self.platform = gpu, open_device(gpu)
-        self.jobs: list[Job] = []
 
-    @property
-    def busy(self) -> bool:
-        return bool(self.jobs)
-
-    def submit(self, job: Job) -> None:
-        self.jobs.append(job)
-
-    def advance(self) -> list[Report]:
-        started, slot = time.time(), CudaSlot() if self.gpu else Slot()
+    def evaluate(self, job: Job) -> Result:
+        slot = CudaSlot() if self.gpu else Slot()
         with slot.selected():
             error = disagreement(slot, choose_learner(self.gpu))
-        outcome = Outcome.OK if error < TOLERANCE else Outcome.FAILED
         reason = f"{STEPS} steps end {error:.2%} from the reference, and {TOLERANCE:.0%} is allowed"
-        result = Result(outcome, reason=reason, seconds=time.time() - started, platform=self.platform)
-        return [Finished(self.jobs.pop().key, result)]
-
-    def save(self) -> list[Report]:
-        return []
+        return Result(
+            Outcome.OK if error < TOLERANCE else Outcome.FAILED, reason=reason, platform=self.platform
+        )
 
 
 def disagreement(slot: Slot, kind: type[Learner]) -> float:

@@ -1,7 +1,10 @@
 """What a trainer is told, and what it reports."""
 
 import hashlib
-from dataclasses import dataclass
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -80,3 +83,28 @@ class Evaluator(Protocol):
 
     def save(self) -> list[Report]:
         """Put the state of all unfinished work on disk."""
+
+
+class OneAtATime(ABC):
+    """An evaluator that does a whole job in each call, and so has nothing to save."""
+
+    def __init__(self) -> None:
+        self.jobs: deque[Job] = deque()
+
+    @property
+    def busy(self) -> bool:
+        return bool(self.jobs)
+
+    def submit(self, job: Job) -> None:
+        self.jobs.append(job)
+
+    def advance(self) -> list[Report]:
+        job, started = self.jobs.popleft(), time.time()
+        result, ended = self.evaluate(job), time.time()
+        return [Finished(job.key, replace(result, seconds=ended - started, started=started, ended=ended))]
+
+    def save(self) -> list[Report]:
+        return []
+
+    @abstractmethod
+    def evaluate(self, job: Job) -> Result: ...

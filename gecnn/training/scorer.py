@@ -4,53 +4,30 @@ import math
 import pickle
 import platform
 import random
-import time
 import traceback
-from collections import deque
 
 import numpy as np
 
 from gecnn.records import Outcome, Result
-from gecnn.training.job import Finished, Job, Report, Setup
+from gecnn.training.job import Job, OneAtATime, Setup
 
 
-class Scorer:
+class Scorer(OneAtATime):
     def __init__(self, setup: Setup) -> None:
+        super().__init__()
         self.grammar, self.function = setup.grammar, pickle.loads(setup.fitness)
-        self.jobs: deque[Job] = deque()
+        self.platform = f"Python {platform.python_version()}"
 
-    @property
-    def busy(self) -> bool:
-        return bool(self.jobs)
-
-    def submit(self, job: Job) -> None:
-        self.jobs.append(job)
-
-    def advance(self) -> list[Report]:
-        job, started = self.jobs.popleft(), time.time()
+    def evaluate(self, job: Job) -> Result:
         random.seed(job.seed)
         np.random.seed(job.seed % 2**32)
-        outcome, fitness, reason = Outcome.OK, None, ""
         try:
-            value = float(self.function(job.tokens(self.grammar)))
+            fitness = float(self.function(job.tokens(self.grammar)))
+        except MemoryError:
+            raise  # earlier calls may be to blame, so the supervisor tries it in a new process
         except Exception as error:
-            outcome, reason = Outcome.FAILED, traceback.format_exception_only(error)[-1].strip()
-        else:
-            if math.isfinite(value):
-                fitness = value
-            else:
-                outcome, reason = Outcome.DIVERGED, f"the fitness is {value}"
-        ended, where = time.time(), f"Python {platform.python_version()}"
-        result = Result(
-            outcome,
-            fitness,
-            reason=reason,
-            seconds=ended - started,
-            started=started,
-            ended=ended,
-            platform=where,
-        )
-        return [Finished(job.key, result)]
-
-    def save(self) -> list[Report]:
-        return []
+            reason = traceback.format_exception_only(error)[-1].strip()
+            return Result(Outcome.FAILED, reason=reason, platform=self.platform)
+        if not math.isfinite(fitness):
+            return Result(Outcome.DIVERGED, reason=f"the fitness is {fitness}", platform=self.platform)
+        return Result(Outcome.OK, fitness, platform=self.platform)
