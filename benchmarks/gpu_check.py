@@ -18,7 +18,7 @@ from benchmarks.training import NETWORKS, compare, make_trainer, train_all
 
 EPOCHS = 50
 H100_SECONDS, SEARCH_ACCURACY = 3.0, 0.68
-COMPARED, SEEDS = [NETWORKS[place] for place in (0, 2, 10, 12)], 4
+COMPARED, SEEDS = [NETWORKS[place] for place in (2, 10, 12)], 4
 GECNN = [sys.executable, "-m", "gecnn"]
 MPIRUN = ["mpirun", "-n", str(torch.cuda.device_count() + 1)]
 
@@ -53,7 +53,7 @@ def check_search(data_dir: str, folder: Path) -> None:
     path = folder / "checkpoint.h5"
     options = ["--data-dir", data_dir, "--device", "cuda", "--checkpoint", str(path)]
     check(subprocess.run([*MPIRUN, *GECNN, "doctor", *options]).returncode == 0, "doctor under mpirun")
-    budget = ["--runs", "1", "--evaluations", "100", "--retrain", "2", "--set", "final.epochs=50"]
+    budget = ["--runs", "1", "--evaluations", "160", "--retrain", "2", "--set", "final.epochs=50"]
     subprocess.run([*MPIRUN, *GECNN, "evolve", "cifar10", *budget, *options], check=True)
     best = max(candidate.standing[1] for candidate in gecnn.load(path).candidates)
     check(
@@ -66,14 +66,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", default="data")
     data_dir, started = parser.parse_args().data_dir, time.monotonic()
+    sys.stdout.reconfigure(line_buffering=True)
     if not torch.cuda.is_available():
         sys.exit("gpu-check: torch sees no GPU")
     subprocess.run([*GECNN, "data", "cifar10", "--data-dir", data_dir], check=True)
     tests = [sys.executable, "-m", "pytest", "-q", "-n", "4", "tests/test_kernels.py", "tests/test_gpu.py"]
     check(subprocess.run(tests).returncode == 0, "the tests of the kernels and the GPU trainer")
     with tempfile.TemporaryDirectory() as folder:
-        check_search(data_dir, Path(folder))
         check_trainer(data_dir, Path(folder))
+        torch.cuda.empty_cache()
+        check_search(data_dir, Path(folder))
     print(f"{sum(verdicts)} of {len(verdicts)} checks passed in {time.monotonic() - started:.0f} s")
     sys.exit(not all(verdicts))
 

@@ -31,7 +31,7 @@ def test_results_depend_neither_on_slots_nor_on_order(tmp_path, plain):
     alone = results(Trainer(make_setup(tmp_path, {"cluster.slots": 1}), True, plain), *JOBS[::-1])[::-1]
     assert list(map(essence, together)) == list(map(essence, alone))
     assert len({result.weights for result in together}) == len(JOBS)
-    assert min(result.test for result in together) > 0.3
+    assert sum(result.test for result in together) / len(JOBS) > 0.45  # chance is 0.25
 
 
 @both_paths

@@ -16,6 +16,9 @@ from gecnn.training.sweep import Split
 
 BFLOAT16 = (8, 0)  # the first compute capability with it; torch's is_bf16_supported counts emulation
 
+# A hardware queue for each slot's stream. The driver reads this as it starts, which any CUDA call may cause.
+os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")
+
 
 def open_device(gpu: bool) -> str:
     """Set torch up, and describe the hardware and the versions on which results depend."""
@@ -25,7 +28,6 @@ def open_device(gpu: bool) -> str:
     versions = f"gecnn {__version__}, torch {torch.__version__}"
     if not gpu:
         return f"{platform.machine()} CPU with {torch.backends.cpu.get_cpu_capability()}, {versions}"
-    os.environ.setdefault("CUDA_DEVICE_MAX_CONNECTIONS", "32")  # a hardware queue for each slot's stream
     if not torch.cuda.is_available():
         raise GecnnError(
             f"the driver shows a GPU that torch {torch.__version__} cannot use; install a build of torch "

@@ -35,6 +35,15 @@ class Dense(nn.Linear):
         return super().forward(channels_last(input).flatten(1))
 
 
+class AveragePooling(nn.AvgPool2d):
+    """On CUDA, torch's channels-last kernel forgets the padding in the gradient (its issue 188344)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.is_cuda and self.padding != (0, 0):
+            input = input.clone(memory_format=torch.contiguous_format)
+        return super().forward(input)
+
+
 class Dropout(nn.Module):
     """Draws from its own candidate's generator, where nn.Dropout would share one with all others."""
 
@@ -76,7 +85,7 @@ BUILDERS: dict[str, Callable[[Values, Shape, torch.Generator], nn.Module]] = {
     "Conv2D": _convolution,
     "MaxPooling2D": lambda values, shape, _: _pooling(nn.MaxPool2d, values, shape),
     "AveragePooling2D": lambda values, shape, _: _pooling(
-        nn.AvgPool2d, values, shape, count_include_pad=False
+        AveragePooling, values, shape, count_include_pad=False
     ),
     "Dropout": lambda values, _, generator: Dropout(values["rate"], generator),
     "Dense": _dense,
