@@ -1,6 +1,7 @@
 """What rank 0 does for `evolve`: starts or resumes a record, and leads the workers through it."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,15 +16,16 @@ from gecnn.cluster.messages import Pool
 from gecnn.cluster.signals import Stop
 from gecnn.data.prepared import read_header
 from gecnn.data.sources import data_folder, prepare
-from gecnn.errors import GecnnError
+from gecnn.errors import GecnnError, InputError
 from gecnn.experiment import Experiment, Settings, load_experiment, override
 from gecnn.grammar.bnf import load_grammar, parse_grammar
+from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import Tokens
 from gecnn.network.reading import check_vocabulary
 from gecnn.progress import Display
 from gecnn.records import Record
 from gecnn.search.campaign import Campaign
-from gecnn.search.space import NetworkSpace, Space, TokenSpace
+from gecnn.search.space import NetworkSpace, Space, TokenSpace, express
 from gecnn.training.job import Setup
 
 Fitness = Callable[[Tokens], float]
@@ -58,15 +60,31 @@ def lead(request: Request, pool: Pool, stop: Stop, display: Display) -> Record:
         _advise(campaign, crew, display)
         master = Master(campaign, crew, path, display, arrived - record.seconds)
         master.run()
-    record = master.record()
+        record = master.record()
+        if not record.candidates:  # nothing is lost, and the mended grammar will not be refused
+            path.unlink()
+            file.spare_copy(path).unlink()
+            raise _barren(space)
     if not record.winner:
-        reasons = [c.result.reason for c in record.candidates if c.result and c.result.reason]
-        raise GecnnError(
-            f"no candidate of {len(record.candidates)} was valid and finished"
-            + (f"; the commonest cause: {max(set(reasons[:1000]), key=reasons.count)}" if reasons else "")
-            + ". Check the grammar against the images and the limits, or raise --evaluations"
-        )
+        raise _fruitless(record, path)
     return record
+
+
+def _barren(space: Space) -> InputError:
+    reason = express(space, next(Grower(space.grammar).shortest_first())).reason
+    return InputError(
+        f"the grammar {space.grammar.source} gives no network that fits the images and the limits. "
+        f"In its shortest derivation: {reason}"
+    )
+
+
+def _fruitless(record: Record, path: Path) -> GecnnError:
+    reasons = Counter(candidate.result.reason for candidate in record.candidates if candidate.result)
+    return GecnnError(
+        f"none of the {len(record.candidates)} candidates was valid and finished; the commonest cause: "
+        f"{reasons.most_common(1)[0][0]}. Raise --evaluations, or mend the cause and delete {path}, "
+        "which holds these results"
+    )
 
 
 def _open_record(request: Request, path: Path, display: Display) -> Record:
@@ -76,6 +94,10 @@ def _open_record(request: Request, path: Path, display: Display) -> Record:
         record = resume(path, file.load(path), named, settings)
         finished = sum(bool(candidate.result) for candidate in record.candidates)
         display.say(f"resuming {path} after {finished:,} evaluations")
+        if any(again.result and again.due for again in record.retrainings):
+            display.say(
+                f"the winner's weights are not in {file.files_folder(path)}, so they are trained again"
+            )
         return record
     name = request.experiment or (None if request.fitness else "quick")
     experiment = override(named or (load_experiment(name) if name else Experiment()), settings)

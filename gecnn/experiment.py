@@ -1,5 +1,6 @@
 """The settings of a search, and their reading from presets, TOML files and options."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
@@ -14,17 +15,30 @@ Settings = dict[str, Any]  # by TABLE.KEY
 MAX_COUNT = 10_000_000
 
 
-def _whole(value: Any) -> Any:
-    """Lets 2e6 stand for a whole number in an option, as it does in a file."""
-    return float(value) if isinstance(value, str) and value[:1].isdigit() and "e" in value.lower() else value
+def _number(value: Any) -> Any:
+    """Lets 2e6 stand for a whole number in an option, as it does in a file, and keeps true from being 1."""
+    if isinstance(value, bool):
+        raise ValueError("it should be a number")
+    return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value) else value
 
 
+def _entries(value: Any) -> Any:
+    """One entry may stand alone, and a genome may be a list."""
+    entries = [value] if isinstance(value, str) else value
+    if not isinstance(entries, list | tuple):
+        return value
+    if entries and all(type(entry) is int for entry in entries):
+        entries = [entries]
+    return [str(list(entry)) if isinstance(entry, list | tuple) else entry for entry in entries]
+
+
+Number = BeforeValidator(_number)
 Folded = BeforeValidator(lambda value: value.strip().casefold() if isinstance(value, str) else value)
-Count = Annotated[int, Field(ge=1, le=MAX_COUNT), BeforeValidator(_whole)]
-Limit = Annotated[int, Field(ge=1, le=10**15), BeforeValidator(_whole)]
-Few = Annotated[int, Field(ge=1, le=10_000)]
-Chance = Annotated[float, Field(ge=0, le=1)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT), Number]
+Limit = Annotated[int, Field(ge=1, le=10**15), Number]
+Few = Annotated[int, Field(ge=1, le=10_000), Number]
+Chance = Annotated[float, Field(ge=0, le=1), Number]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
 
 
 class Table(BaseModel):
@@ -40,19 +54,24 @@ class Data(Table):
 class Search(Table):
     grammar: str = "paper"
     engine: Annotated[Literal["ge", "tree", "random"], Folded] = "tree"
-    evaluations: Count = 200
+    evaluations: Count | None = 200  # only hours can take its place
     hours: Positive | None = None
     runs: Few = 1
-    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    seed: Annotated[int, Field(ge=0, lt=2**63), Number] = 0
     parallel: Few = 16
     max_parameters: Limit = 500_000_000
     max_flops: Limit = 100_000_000_000
     second_objective: Annotated[Literal["parameters", "flops"] | None, Folded] = None
-    start: tuple[str, ...] = ()
+    start: Annotated[tuple[str, ...], BeforeValidator(_entries)] = ()
+
+    @property
+    def budget(self) -> int:
+        """The most evaluations in a run."""
+        return self.evaluations or MAX_COUNT
 
 
 class Ge(Table):
-    population: Annotated[int, Field(ge=2, le=10_000)] = 20
+    population: Annotated[int, Field(ge=2, le=10_000), Number] = 20
     crossover: Chance = 0.8
     mutation: Chance = 0.1
     prune: Chance = 0.1
@@ -61,7 +80,7 @@ class Ge(Table):
 
 class Training(Table):
     epochs: Few = 50
-    batch_size: Annotated[int, Field(ge=1, le=65_536)] = 128
+    batch_size: Annotated[int, Field(ge=1, le=65_536), Number] = 128
     learning_rate: Positive = 0.001
     early_stopping: bool = True
 
@@ -69,8 +88,8 @@ class Training(Table):
 class Final(Table):
     finalists: Few = 4
     reruns: Few = 2
-    retrain: Annotated[int, Field(ge=0, le=10_000)] = 1
-    epochs: Annotated[int, Field(ge=1, le=100_000)] | None = None
+    retrain: Annotated[int, Field(ge=0, le=10_000), Number] = 1
+    epochs: Annotated[int, Field(ge=1, le=100_000), Number] | None = None
 
 
 class Cluster(Table):
@@ -78,7 +97,7 @@ class Cluster(Table):
 
     device: Annotated[Literal["auto", "cpu", "cuda"], Folded] = "auto"
     data_dir: str | None = None
-    slots: Annotated[int, Field(ge=1, le=32)] = 8
+    slots: Annotated[int, Field(ge=1, le=32), Number] = 8
     hang_seconds: Positive = 300
     save_seconds: Positive = 120
 
@@ -100,7 +119,7 @@ class Experiment(Table):
 
 
 def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment:
-    """The defaults with these settings over them. `source` names their file in a message."""
+    """The defaults under these settings, of which None leaves one. `source` names a file in messages."""
     prefix, known = f"{source}: " if source else "", Experiment().settings()
     tables: dict[str, Settings] = {}
     for name, value in settings.items():
@@ -109,12 +128,14 @@ def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment
             hint = f"; did you mean {' or '.join(same_key)}?" if same_key else suggest(name, known)
             raise InputError(f"{prefix}there is no setting {name}{hint}")
         table, key = name.casefold().split(".")
-        tables.setdefault(table, {})[key] = value
+        if value is not None or (key == "evaluations" and settings.get("search.hours")):
+            tables.setdefault(table, {})[key] = value
     try:
         return Experiment.model_validate(tables)
     except ValidationError as error:
         fault = error.errors()[0]
-        name, rule = ".".join(map(str, fault["loc"][:2])), fault["msg"].replace("Input should", "it should")
+        name = ".".join(map(str, fault["loc"][:2]))
+        rule = fault["msg"].replace("Input should", "it should").removeprefix("Value error, ")
         raise InputError(f"{prefix}{name} cannot be {fault['input']!r}: {rule}") from None
 
 
@@ -134,9 +155,15 @@ def load_experiment(name: str) -> Experiment:
 
 
 def override(experiment: Experiment, settings: Mapping[str, Any], source: str = "") -> Experiment:
-    """A budget in hours that comes without a number of evaluations is the only budget."""
-    lifted = {"search.evaluations": MAX_COUNT} if settings.get("search.hours") else {}
-    return make_experiment({**experiment.settings(), **lifted, **settings}, source)
+    """Settings over an experiment, which adapts those of its own that they would make absurd."""
+    base = experiment.settings()
+    if settings.get("search.hours"):
+        base["search.evaluations"] = None
+    changed = make_experiment({**base, **settings}, source)
+    epochs = changed.training.epochs
+    if "training.epochs" in settings and "final.epochs" not in settings and changed.final_epochs < epochs:
+        return make_experiment({**changed.settings(), "final.epochs": epochs})
+    return changed
 
 
 def parse_assignments(assignments: Iterable[str]) -> Settings:

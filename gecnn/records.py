@@ -94,6 +94,16 @@ class Retraining(Trial):
     stage: Stage
     repeat: int
 
+    @property
+    def keeps_weights(self) -> bool:
+        return self.stage is Stage.FINAL and self.repeat == 0
+
+    @property
+    def due(self) -> bool:
+        """Whether it has no result yet, or has lost its weights."""
+        result = self.result
+        return not result or (self.keeps_weights and result.outcome is Outcome.OK and not result.weights)
+
 
 @dataclass(frozen=True)
 class Record:
@@ -115,4 +125,4 @@ class Record:
     @property
     def budget(self) -> int:
         """Evaluations per run."""
-        return self.cutoff or self.experiment.search.evaluations
+        return self.cutoff or self.experiment.search.budget

@@ -104,3 +104,34 @@ def test_a_checkpoint_gives_back_all_that_it_was_given(tmp_path):
     file.save(tmp_path / "c.h5", record)
     assert file.load(tmp_path / "c.h5") == record
     assert len(record.populations[0]) == 3
+
+
+def test_under_hours_the_runs_stay_level_and_end_once_they_only_repeat_themselves():
+    experiment = override(make_experiment({"search.engine": "ge", "search.runs": 2}), {"search.hours": 1})
+    campaign = Campaign(Record(experiment, WIDTHS.text, "made up"), NetworkSpace(WIDTHS, (32, 32, 3), 10))
+    slow = []
+    while campaign.restless:
+        for trial in campaign.advance():
+            if trial.run:
+                slow.append(trial)
+            else:
+                campaign.note_result(trial, lucky_six(trial, trial))
+    assert 100 < len(campaign.runs[0].candidates) < 200 and len(campaign.runs[1].candidates) == 20
+    while campaign.stage is Stage.SEARCH:
+        for trial in slow:
+            campaign.note_result(trial, lucky_six(trial, trial))
+        slow = campaign.advance()
+    assert [len(run.candidates) for run in campaign.runs] == [campaign.cutoff] * 2
+    assert 5000 < campaign.cutoff < 6000
+
+
+def test_a_test_score_stands_while_its_lost_weights_are_trained_again():
+    record = play(make_experiment({"search.engine": "random", "final.retrain": 2}), WIDTHS, lucky_six).record(
+        0.0
+    )
+    campaign = Campaign(record, NetworkSpace(WIDTHS, (32, 32, 3), 10))
+    (again,) = campaign.advance()
+    assert (again.stage, again.repeat) == ("final", 0)
+    assert summarise(campaign.record(0.0))["test"]["accuracies"] == [0.2, 0.2]
+    campaign.note_result(again, Result(Outcome.FAILED))
+    assert summarise(campaign.record(0.0))["test"]["accuracies"] == [0.2, 0.2]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import GECNN, TINY, gecnn
+from tests.support import GECNN, TINY, gecnn, refused
 
 ROOT = Path(__file__).parents[1]
 SHORT = ["evolve", *TINY, "--evaluations", "6", "--retrain", "1", "--set", "final.finalists=1"]
@@ -57,3 +57,9 @@ def test_the_wheel_holds_the_grammar_the_presets_and_the_sample(tmp_path):
         wheel.extractall(tmp_path / "site")
     output = gecnn(*SHORT, cwd=tmp_path, env={"PYTHONPATH": str(tmp_path / "site")}).stdout
     assert f"from {tmp_path / 'site/gecnn/data'}" in output and "Winner" in output
+
+
+def test_a_grammar_without_a_valid_network_is_refused_with_the_cause_and_leaves_no_checkpoint(tmp_path):
+    (tmp_path / "g.bnf").write_text("<n> ::= Conv2D 8 3 Dense 10 relu | Dense 10 relu")
+    assert "'relu' is one value too many for Dense" in refused("evolve", "--grammar", "g.bnf", cwd=tmp_path)
+    assert not (tmp_path / "checkpoint.h5").exists()

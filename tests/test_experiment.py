@@ -1,7 +1,7 @@
 import pytest
 
 from gecnn.errors import InputError
-from gecnn.experiment import load_experiment, make_experiment, parse_assignments
+from gecnn.experiment import load_experiment, make_experiment, override, parse_assignments
 
 
 @pytest.mark.parametrize("name", ["mnist", "cifar10"])
@@ -58,3 +58,20 @@ def test_an_empty_file_is_refused(tmp_path):
     (tmp_path / "empty.toml").touch()
     with pytest.raises(InputError, match="holds no settings"):
         load_experiment(str(tmp_path / "empty.toml"))
+
+
+@pytest.mark.parametrize(
+    ("value", "entries"),
+    [(None, ()), ("Dense 1", ("Dense 1",)), ([1, 2], ("[1, 2]",)), ([[3], "x"], ("[3]", "x"))],
+)
+def test_start_takes_one_entry_or_several(value, entries):
+    assert make_experiment({"search.start": value}).search.start == entries
+
+
+def test_true_is_not_a_number():
+    with pytest.raises(InputError, match="retrain cannot be True: it should be a number"):
+        make_experiment({"final.retrain": True})
+
+
+def test_more_epochs_do_not_leave_the_final_trainings_shorter_than_the_candidates():
+    assert override(load_experiment("quick"), {"training.epochs": 50}).final_epochs == 50

@@ -137,7 +137,7 @@ def test_a_warning_in_the_first_moments_requeues_up_to_the_bound(submit):
     ("arguments", "env", "status", "message"),
     [
         (["--grammar", "no such; $(grammar)"], {}, 2, "no such; $(grammar)"),
-        (["--set", "search.max_parameters=1"], {}, 1, "no candidate of"),
+        (["--engine", "ge", "--set", "search.max_parameters=1"], {}, 1, "was valid and finished"),
         ([], {"GECNN_VENV": "nowhere"}, 2, "check GECNN_VENV"),
         ([], {"GECNN_REQUEUES": "many"}, 2, "must be a whole number"),
     ],

@@ -46,6 +46,7 @@ def save(path: Path, record: Record) -> None:
 
 def load(path: Path) -> Record:
     """Safe while a search runs, since the file is only ever replaced whole."""
+    path = path.expanduser()
     try:
         content = _verified(path)
     except FileNotFoundError:

@@ -6,11 +6,12 @@ from pathlib import Path
 from gecnn import storage
 from gecnn.checkpoint.file import files_folder
 from gecnn.errors import InputError
-from gecnn.experiment import Experiment, Settings, override
+from gecnn.experiment import Experiment, Settings, make_experiment, override
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.records import Record
 
-EVALUATIONS, RETRAIN, HOURS, GRAMMAR = "search.evaluations", "final.retrain", "search.hours", "search.grammar"
+EVALUATIONS, HOURS, RETRAIN = "search.evaluations", "search.hours", "final.retrain"
+GRAMMAR, DATA_DIR = "search.grammar", "cluster.data_dir"
 
 
 def refusal(path: Path, differences: str) -> InputError:
@@ -23,15 +24,11 @@ def refusal(path: Path, differences: str) -> InputError:
 def resume(path: Path, record: Record, named: Experiment | None, given: Settings) -> Record:
     """The stored record under a command that names an experiment or not, and gives some settings."""
     stored, wanted = record.experiment.settings(), override(named or record.experiment, given).settings()
-    cutoff, differences = record.cutoff, []
-    if cutoff and EVALUATIONS in given and HOURS not in given and wanted[EVALUATIONS] != stored[EVALUATIONS]:
-        stored[EVALUATIONS], wanted[HOURS] = cutoff, None  # a count takes over from the hours
-    if HOURS in given and EVALUATIONS not in given and wanted[HOURS] == stored[HOURS]:
-        wanted[EVALUATIONS] = stored[EVALUATIONS]
-    if HOURS not in given and EVALUATIONS not in given and not wanted[HOURS] and stored[HOURS]:
-        wanted[HOURS], wanted[EVALUATIONS] = stored[HOURS], stored[EVALUATIONS]
-    if not wanted[HOURS] or wanted[HOURS] > (stored[HOURS] or 0):
-        cutoff = None
+    if not named:
+        _complete_budget(record, wanted, given)
+    # These may rise. A lower value is refused if it was typed; in a file, it is from before an extension.
+    floors = {EVALUATIONS: _least_count(record), HOURS: stored[HOURS] or 0, RETRAIN: stored[RETRAIN]}
+    differences = []
     for name, value in wanted.items():
         if name == GRAMMAR:
             if (named or name in given) and load_grammar(value) != parse_grammar(record.grammar):
@@ -39,24 +36,39 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
                     f"its grammar ({stored[name]}, as it was then) has other rules than {value}"
                 )
             wanted[name] = stored[name]
-        elif name in (EVALUATIONS, RETRAIN):
-            if value < stored[name] and name in given:
-                differences.append(f"its {name} is {stored[name]}, which cannot be lowered to {value}")
-            wanted[name] = max(value, stored[name])
-        elif value != stored[name] and name != HOURS and not name.startswith("cluster."):
+        elif name in floors:
+            if value is not None and value < floors[name]:
+                if name in given:
+                    differences.append(f"its {name} is {floors[name]}, which cannot be lowered to {value}")
+                wanted[name] = floors[name]
+        elif value != stored[name] and not name.startswith("cluster."):
             differences.append(f"its {name} is {stored[name]}, not {value}")
     if differences:
         raise refusal(path, "; ".join(differences))
-    folder = stored["cluster.data_dir"]
-    if "cluster.data_dir" not in given:
-        wanted["cluster.data_dir"] = (named and named.cluster.data_dir) or (
-            folder if folder and Path(folder).is_dir() else None
-        )
+    if DATA_DIR not in given and not (named and named.cluster.data_dir):
+        wanted[DATA_DIR] = stored[DATA_DIR] if stored[DATA_DIR] and Path(stored[DATA_DIR]).is_dir() else None
+    _forget_missing_weights(record, files_folder(path))
+    cutoff = record.cutoff if wanted[HOURS] == stored[HOURS] else None
+    return replace(record, experiment=make_experiment(wanted), cutoff=cutoff)
+
+
+def _complete_budget(record: Record, wanted: Settings, given: Settings) -> None:
+    """What a command means that gives only a count, or only hours, and takes the rest from the checkpoint."""
+    search = record.experiment.search
+    if EVALUATIONS in given and HOURS not in given and record.cutoff:
+        wanted[HOURS] = None  # they are spent, so the count takes over
+    elif EVALUATIONS not in given and wanted[HOURS] == search.hours:
+        wanted[EVALUATIONS] = search.evaluations
+
+
+def _least_count(record: Record) -> int:
+    if not record.experiment.search.hours:
+        return record.budget
+    return record.cutoff or max((candidate.index + 1 for candidate in record.candidates), default=1)
+
+
+def _forget_missing_weights(record: Record, folder: Path) -> None:
+    """Their training is then due again. Its result stands until the new one comes."""
     for again in record.retrainings:
-        if (
-            again.result
-            and again.result.weights
-            and not storage.fetch(files_folder(path), again.result.weights)
-        ):
-            again.result, again.passed = None, 0
-    return replace(record, experiment=override(record.experiment, wanted), cutoff=cutoff)
+        if again.result and again.result.weights and not storage.fetch(folder, again.result.weights):
+            again.result, again.passed = replace(again.result, weights=""), 0

@@ -49,7 +49,7 @@ class Forecast:
             [
                 costs[again.run, again.index] * (epochs - again.passed) / experiment.training.epochs
                 for again in campaign.retrainings
-                if again.stage is campaign.stage and not again.result
+                if again.stage is campaign.stage and again.due
             ]
         )
         return rest + finals * (campaign.stage is Stage.SELECTION)

@@ -73,7 +73,7 @@ class Master:
             # On other hardware a training might fail a bar that the clock already knows it to have passed.
             bars=tuple(bar for bar in candidate.bars if bar[0] > trial.passed and trial is candidate),
             test=final,
-            keep_weights=final and repeat == 0,
+            keep_weights=isinstance(trial, Retraining) and trial.keeps_weights,
             state=trial.state,
         )
         self.trials[key] = trial
@@ -106,15 +106,9 @@ class Master:
         campaign, crew, self.looked = self.campaign, self.crew, time.monotonic()
         load = len(self.trials), len(crew.workers), crew.slots
         left = self.forecast.seconds_left(campaign.budget, *load)
-        if (
-            (hours := campaign.experiment.search.hours)
-            and campaign.stage is Stage.SEARCH
-            and not campaign.cutoff
-        ):
-            remaining, furthest = (
-                3600 * hours - (self.looked - self.began),
-                max(len(r.candidates) for r in campaign.runs),
-            )
+        if campaign.timed and campaign.stage is Stage.SEARCH:
+            remaining = 3600 * (campaign.experiment.search.hours or 0) - (self.looked - self.began)
+            furthest = max(len(run.candidates) for run in campaign.runs)
             left = max(0.0, min(remaining, left or remaining))
             if furthest < campaign.budget and (self.forecast.seconds_left(furthest, *load) or 0) >= remaining:
                 campaign.cut_off()
@@ -128,7 +122,7 @@ class Master:
         campaign, search = self.campaign, self.campaign.experiment.search
         if campaign.stage is Stage.SEARCH:
             done = sum(len(run.candidates) for run in campaign.runs) - len(self.trials)
-            total = None if search.hours and not campaign.cutoff else campaign.budget * search.runs
+            total = None if campaign.timed else campaign.budget * search.runs
         else:
             planned = [again for again in campaign.retrainings if again.stage is campaign.stage]
             done, total = len(planned) - len(self.trials), len(planned)

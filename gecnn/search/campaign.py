@@ -11,6 +11,9 @@ from gecnn.search.engines import make_engine
 from gecnn.search.space import Space
 
 BROOD = 16  # children per call of `advance`, so that the master attends to its workers in between
+# Under a budget in hours:
+LEAD = 8  # how far a run may get ahead, in fillings of its lanes, since all must reach its count in the end
+BARREN = 5_000  # children in a row, for each run, that cost no training; `ge` could breed such for hours
 
 
 def leaders(candidates: Iterable[Candidate], count: int) -> list[Candidate]:
@@ -53,11 +56,18 @@ class Campaign:
         self.retrainings = list(record.retrainings)
         self._new: list[Trial] = [c for c in record.candidates if not c.result and c.original is None]
         self._stirred = dict.fromkeys(range(len(self.runs)))  # runs that may be able to move, in turn
+        self._held: dict[int, None] = {}  # runs that wait for the others to catch up
+        self._barren = 0
         self._awaited = 0  # retrainings of this stage without a result
 
     @property
     def budget(self) -> int:
-        return self.cutoff or self.experiment.search.evaluations
+        return self.cutoff or self.experiment.search.budget
+
+    @property
+    def timed(self) -> bool:
+        """Whether hours have yet to decide the count at which the runs end."""
+        return bool(self.experiment.search.hours and not self.cutoff)
 
     @property
     def restless(self) -> bool:
@@ -67,12 +77,7 @@ class Campaign:
     def advance(self) -> list[Trial]:
         """The trainings that have become due."""
         if self._stirred:
-            run = self.runs[next(iter(self._stirred))]
-            del self._stirred[run.number]
-            bred = run.advance(self.budget, BROOD)
-            self._new += (candidate for candidate in bred if candidate.trained)
-            if len(bred) == BROOD:
-                self._stirred[run.number] = None
+            self._move(self.runs[next(iter(self._stirred))])
         if self.stage is Stage.SEARCH and not self._stirred and all(run.idle for run in self.runs):
             self._select()
         if self.stage is Stage.SELECTION and not self._awaited:
@@ -81,6 +86,28 @@ class Campaign:
             self.stage = Stage.DONE
         new, self._new = self._new, []
         return new
+
+    def _move(self, run: Run) -> None:
+        del self._stirred[run.number]
+        if self.timed:
+            slowest = min(len(other.candidates) for other in self.runs if other is run or not other.exhausted)
+            if len(run.candidates) > slowest + LEAD * run.engine.lanes:
+                self._held[run.number] = None
+                return
+        bred = run.advance(self.budget, BROOD)
+        trained = [candidate for candidate in bred if candidate.trained]
+        self._new += trained
+        self._barren = 0 if trained else self._barren + len(bred)
+        if len(bred) == BROOD:
+            self._stirred[run.number] = None
+        if bred or run.exhausted:
+            self._release()
+        if self.timed and self._barren > BARREN * len(self.runs):
+            self.cut_off()
+
+    def _release(self) -> None:
+        self._stirred |= self._held
+        self._held = {}
 
     def candidate(self, trial: Trial) -> Candidate:
         return self.runs[trial.run].candidates[trial.index]
@@ -97,12 +124,14 @@ class Campaign:
             self.finalists = leaders([*self.finalists, trial], self.experiment.final.finalists)
             self._stirred[trial.run] = None
         else:
-            trial.result, trial.passed = result, max(trial.passed, len(result.curve) - 1)
+            if not trial.result or result.outcome is Outcome.OK:  # a failed repeat erases no score
+                trial.result, trial.passed = result, max(trial.passed, len(result.curve) - 1)
             self._awaited -= 1
 
     def cut_off(self) -> None:
         """End every run at the count that the furthest has reached."""
         self.cutoff = max(1, *(len(run.candidates) for run in self.runs))
+        self._release()
 
     def record(self, seconds: float) -> Record:
         return replace(
@@ -135,6 +164,6 @@ class Campaign:
         ]
         others = [old for old in self.retrainings if old.stage is not stage]
         self.retrainings = sorted(others + wanted, key=lambda again: again.stage is Stage.FINAL)
-        due = [again for again in wanted if not again.result]
+        due = [again for again in wanted if again.due]
         self.stage, self._awaited = stage, len(due)
         self._new += due
