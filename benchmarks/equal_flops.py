@@ -75,13 +75,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data-dir", default=os.environ.get("GECNN_DATA", "data"))
     parser.add_argument("--teraflops", type=float, default=10)
+    parser.add_argument("--engines", nargs="+", default=ENGINES)
     arguments, cores = parser.parse_args(), multiprocessing.Queue()
     os.environ["GECNN_DATA"] = arguments.data_dir
     for core in (available := os.sched_getaffinity(0)):
         cores.put(core)
     with ProcessPoolExecutor(len(available), initializer=take_core, initargs=(cores,)) as pool:
         futures = {
-            e: [pool.submit(contest, e, s, arguments.teraflops * 1e12) for s in SEEDS] for e in ENGINES
+            e: [pool.submit(contest, e, s, arguments.teraflops * 1e12) for s in SEEDS]
+            for e in arguments.engines
         }
     for engine, each in futures.items():
         scores = [future.result() for future in each]

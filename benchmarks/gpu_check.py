@@ -53,8 +53,8 @@ def check_search(data_dir: str, folder: Path) -> None:
     path = folder / "checkpoint.h5"
     options = ["--data-dir", data_dir, "--device", "cuda", "--checkpoint", str(path)]
     check(subprocess.run([*MPIRUN, *GECNN, "doctor", *options]).returncode == 0, "doctor under mpirun")
-    budget = ["--runs", "1", "--evaluations", "160", "--retrain", "2", "--set", "final.epochs=50"]
-    subprocess.run([*MPIRUN, *GECNN, "evolve", "cifar10", *budget, *options], check=True)
+    budget = [str(Path(__file__).with_name("cifar10-tree.toml")), "--hours", "0.035", "--retrain", "2"]
+    subprocess.run([*MPIRUN, *GECNN, "evolve", *budget, *options], check=True)
     best = max(candidate.standing[1] for candidate in gecnn.load(path).candidates)
     check(
         best >= SEARCH_ACCURACY,

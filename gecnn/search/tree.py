@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
 from random import Random
@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gecnn.grammar.mapping import Genome
 from gecnn.grammar.trees import Tree
+from gecnn.network.essence import essence
 from gecnn.records import Candidate, Outcome
 from gecnn.search.engine import Child
 from gecnn.search.features import Describer, Features
@@ -26,7 +27,8 @@ BEST, LATEST, PENDING = 48, 112, 64  # the candidates that the surrogate sees; a
 BROODS = (24, 16, 16, 12)  # children tried in each round; later rounds vary the most promising so far
 FAVOURITES = 3
 LARGE = 60  # nodes; parents beyond this get fewer children, down to a third, since each takes longer
-PARSIMONY = 0.3  # merit for each e-fold of length; else optimism loves ever longer chains of idle layers
+PARSIMONY = 0.3  # merit for each e-fold of length; else optimism loves ever longer derivations
+IDLENESS = 1.0  # merit for each layer that does nothing, which looks new to the surrogate and never hurts
 CROSSOVER, STRANGER = 0.15, 0.1  # shares of the first round
 
 
@@ -36,6 +38,8 @@ class Option(NamedTuple):
     tree: Tree
     phenotype: Phenotype
     features: Features
+    essence: Hashable
+    idle: int  # layers that do nothing
 
 
 class TreeEngine(RandomEngine):
@@ -77,13 +81,15 @@ class TreeEngine(RandomEngine):
             limit, front = size(front[place], self.objective), front[max(place - 1, 0) :]
             best = contenders((c for c in best if size(c, self.objective) <= limit), None, BEST)
         known = {c.index: c for c in best + self.results[-LATEST:]}.values()
+        seen = [self._known(c.genome) for c in known]
+        pending = [self._known(c.genome) for c in list(self.pending.values())[-PENDING:]]
         surrogate = Surrogate(
-            [self._known(c.genome).features for c in known],
+            [option.features for option in seen],
             [_fitness(c) for c in known],
-            [self._known(c.genome).features for c in list(self.pending.values())[-PENDING:]],
+            [option.features for option in pending],
         )
         ranked: list[tuple[float, Child]] = []
-        met: set[str] = set()
+        met = {option.essence for option in seen + pending}
         share = min(1, max(1 / 3, LARGE / fmean(len(c.genome) for c in best[:PARENTS])))
         for tries in BROODS:
             favourites = [child for _, child in ranked[:FAVOURITES]]
@@ -95,16 +101,17 @@ class TreeEngine(RandomEngine):
                 children, options = zip(*new, strict=True)
                 promise = surrogate.promise([option.features for option in options])
                 promise -= [PARSIMONY * math.log(len(child.genome)) for child in children]
+                promise -= [IDLENESS * option.idle for option in options]
                 if front:
                     promise -= surrogate.merit([self._to_beat(front, o.phenotype) for o in options])
                 ranked = sorted([*ranked, *zip(promise, children, strict=True)], key=lambda pair: -pair[0])
         return ranked[0][1] if ranked else None
 
-    def _unmet(self, children: Iterable[Child], met: set[str]) -> Iterator[tuple[Child, Option]]:
+    def _unmet(self, children: Iterable[Child], met: set[Hashable]) -> Iterator[tuple[Child, Option]]:
         for child in children:
             option = self._option(child.genome)
-            if option and (text := option.phenotype.text) not in met and self.is_new(option.phenotype):
-                met.add(text)
+            if option and option.essence not in met and self.is_new(option.phenotype):
+                met.add(option.essence)
                 yield replace(child, genome=option.tree.genome), option
 
     def _to_beat(self, front: list[Candidate], phenotype: Phenotype) -> float:
@@ -135,7 +142,9 @@ class TreeEngine(RandomEngine):
         phenotype = express(self.space, genome)
         if phenotype.outcome is not Outcome.OK or not (tree := self.grower.lean(genome)):
             return None
-        return Option(tree, phenotype, self._describer.describe(tree, phenotype))
+        steps = essence(phenotype.network) if phenotype.network else ()
+        features = self._describer.describe(tree, phenotype)
+        return Option(tree, phenotype, features, steps or phenotype.text, len(phenotype.layers) - len(steps))
 
     def _known(self, genome: Genome) -> Option:
         option = self._option(genome)
