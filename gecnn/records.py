@@ -82,6 +82,11 @@ class Candidate(Trial):
         return self.original is None and not (self.result and self.result.outcome in INVALID)
 
     @property
+    def contends(self) -> bool:
+        """Whether it can win: it was trained to the end, and is no repeat."""
+        return self.original is None and self.result is not None and self.result.outcome is Outcome.OK
+
+    @property
     def standing(self) -> tuple[int, float, int]:
         """As a result's, with the earlier candidate ahead on a tie."""
         return *(self.result.standing if self.result else (0, 0.0)), -self.index
@@ -126,3 +131,8 @@ class Record:
     def budget(self) -> int:
         """Evaluations per run."""
         return self.cutoff or self.experiment.search.budget
+
+    @property
+    def timed(self) -> bool:
+        """Whether hours have yet to decide the count at which the runs end."""
+        return bool(self.experiment.search.hours and not self.cutoff)

@@ -13,9 +13,9 @@ from gecnn.experiment import Experiment
 from gecnn.grammar.bnf import load_grammar
 from gecnn.network.reading import read_layers
 from gecnn.progress import Display
-from gecnn.records import Outcome, Result, Stage
+from gecnn.records import Outcome, Result
 from gecnn.search.space import NetworkSpace
-from gecnn.training.job import Finished, Job, Passed, Setup, derive_seed
+from gecnn.training.job import Finished, Job, Passed, Setup, training_seed
 
 
 def train(text: str, experiment: Experiment, pool: Pool, stop: Stop, display: Display) -> Result:
@@ -33,7 +33,7 @@ def train(text: str, experiment: Experiment, pool: Pool, stop: Stop, display: Di
         crew = Crew(pool, seats, Setup(experiment, grammar, Path(scratch), data), stop, display.say)
         display.say(header.describe(experiment.data))
         display.say(f"{phenotype.text}: {phenotype.parameters:,} parameters, {crew.describe()}")
-        seed = derive_seed(search.seed, 0, Stage.SEARCH, 0, phenotype.text)
+        seed = training_seed(search.seed, phenotype.text)
         crew.add(Ticket((), Job(0, phenotype.text, seed, epochs, test=True), 0))
         crew.dispatch()
         while not stop.cause:

@@ -17,6 +17,7 @@ import pytest
 from gecnn.checkpoint.file import load
 from tests import support
 from tests.conftest import require
+from tests.support import mpich
 
 MARK = "TEST_JOB"  # in the environment of all that a test has started, and of nothing else
 SCORED = [sys.executable, Path(__file__).with_name("scored_search.py")]
@@ -30,17 +31,6 @@ OPEN_MPI = {
 
 def alone(_ranks=0):
     return []
-
-
-def private_tmpfs(folder, size):
-    """A prefix under which the folder is a new file system, which ends with the command."""
-    mount = f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"'
-    return ["unshare", "--mount", "sh", "-c", mount, folder]
-
-
-def mpich(ranks):
-    """Killed as it starts, MPICH leaves shared memory behind."""
-    return [*(private_tmpfs("/dev/shm", "1g") if support.offline() else ()), *support.mpich(ranks)]
 
 
 def openmpi(ranks, choose_library=True):

@@ -25,9 +25,18 @@ def offline():
     return [LOOPBACK] if subprocess.run([LOOPBACK, "true"], capture_output=True).returncode == 0 else []
 
 
+def private_tmpfs(folder, size):
+    """A prefix under which the folder is a new file system, which ends with the command."""
+    mount = f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"'
+    return ["unshare", "--mount", "sh", "-c", mount, folder]
+
+
 def mpich(ranks):
-    """The venv's own launcher, or none for no ranks."""
-    return [*offline(), Path(sys.executable).with_name("mpirun"), "-n", ranks] if ranks else []
+    """The venv's own launcher, or none for no ranks. Killed as it starts, it leaves shared memory behind."""
+    if not ranks:
+        return []
+    memory = private_tmpfs("/dev/shm", "1g") if offline() else ()
+    return [*memory, *offline(), Path(sys.executable).with_name("mpirun"), "-n", ranks]
 
 
 def start(*arguments, cwd, launcher=(), env=None, program=GECNN):

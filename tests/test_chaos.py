@@ -13,8 +13,8 @@ import pytest
 from gecnn.checkpoint.file import load
 from gecnn.records import Outcome
 from gecnn.results.history import row
-from tests.jobs import Site, alone, mpich, openmpi, send, until
-from tests.support import TINY
+from tests.jobs import Site, alone, openmpi, send, until
+from tests.support import TINY, mpich
 
 KILLS, SEED = int(os.environ.get("CHAOS_KILLS", 8)), os.environ.get("CHAOS_SEED", "0")
 ENGINES = {

@@ -5,8 +5,8 @@ import pytest
 
 from tests import jobs
 from tests.conftest import require
-from tests.jobs import mpich, one_message, openmpi, private_tmpfs, until
-from tests.support import offline
+from tests.jobs import one_message, openmpi, until
+from tests.support import mpich, offline, private_tmpfs
 
 site, gpus = jobs.site, jobs.gpus  # fixtures
 

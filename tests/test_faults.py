@@ -11,8 +11,8 @@ import pytest
 from gecnn.records import Outcome, Stage
 from gecnn.results.history import row
 from tests import jobs
-from tests.jobs import Site, alone, mpich, one_message, openmpi, send, under_mpi, until
-from tests.support import TINY
+from tests.jobs import Site, alone, one_message, openmpi, send, under_mpi, until
+from tests.support import TINY, mpich
 
 site, gpus = jobs.site, jobs.gpus  # fixtures
 

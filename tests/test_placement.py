@@ -4,8 +4,8 @@ import pytest
 
 from tests import jobs
 from tests.conftest import require
-from tests.jobs import alone, mpich, on_each_rank, openmpi, under_mpi
-from tests.support import offline
+from tests.jobs import alone, on_each_rank, openmpi, under_mpi
+from tests.support import mpich, offline
 
 site, gpus = jobs.site, jobs.gpus  # fixtures
 

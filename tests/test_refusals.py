@@ -16,13 +16,12 @@ from tests.jobs import (
     Site,
     alone,
     alone_and_under_mpi,
-    mpich,
     one_message,
     openmpi,
-    private_tmpfs,
     under_mpi,
     until,
 )
+from tests.support import mpich, private_tmpfs
 
 site, gpus = jobs.site, jobs.gpus  # fixtures
 

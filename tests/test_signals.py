@@ -9,8 +9,8 @@ import pytest
 
 from gecnn.records import Stage
 from tests import jobs
-from tests.jobs import Site, alone, mpich, one_message, openmpi, send, until
-from tests.support import TINY
+from tests.jobs import Site, alone, one_message, openmpi, send, until
+from tests.support import TINY, mpich
 
 site = jobs.site  # fixtures
 

@@ -64,7 +64,10 @@ class Ticket:
 class Worker:
     seat: Seat
     tickets: dict[int, Ticket] = field(default_factory=dict)
-    load: int = 0
+
+    @property
+    def load(self) -> int:
+        return sum(ticket.cost for ticket in self.tickets.values())
 
 
 class Crew:
@@ -104,7 +107,6 @@ class Crew:
         while self.queue and (free := [w for w in self.workers.values() if len(w.tickets) < self.slots]):
             worker, ticket = min(free, key=lambda worker: worker.load), heapq.heappop(self.queue)
             worker.tickets[ticket.job.key] = ticket
-            worker.load += ticket.cost
             self.pool.send(worker.seat.rank, ticket.job)
 
     def receive(self, seconds: float) -> Iterator[Passed | Saved | Finished]:
@@ -138,7 +140,7 @@ class Crew:
                 self.add(ticket)
         elif isinstance(news, Finished):
             worker = self.workers[rank]
-            worker.load -= worker.tickets.pop(news.key).cost
+            del worker.tickets[news.key]
             reason = _storable(news.result.reason)
             yield Finished(news.key, replace(news.result, reason=reason, worker=f"{rank} {worker.seat}"))
         elif isinstance(news, Saved):

@@ -13,7 +13,7 @@ from gecnn.progress import Display, Progress
 from gecnn.records import Candidate, Outcome, Record, Retraining, Stage, Trial
 from gecnn.search.campaign import Campaign
 from gecnn.search.clock import cost
-from gecnn.training.job import Finished, Job, Passed, Saved, derive_seed
+from gecnn.training.job import Finished, Job, Passed, Saved, training_seed
 
 TICK = 0.1  # seconds between looks at the clock, the signals and the display
 
@@ -68,7 +68,7 @@ class Master:
         job = Job(
             key,
             candidate.genome,
-            seed=derive_seed(experiment.search.seed, trial.run, stage, repeat, candidate.network),
+            seed=training_seed(experiment.search.seed, candidate.network, trial.run, stage, repeat),
             epochs=experiment.final_epochs if final else experiment.training.epochs,
             # On other hardware a training might fail a bar that the clock already knows it to have passed.
             bars=tuple(bar for bar in candidate.bars if bar[0] > trial.passed and trial is candidate),

@@ -42,7 +42,7 @@ def summarise(record: Record) -> dict[str, Any]:
         "stage": record.stage,
         "subject": record.experiment.data.name if record.image else record.fingerprint,
         "evaluations": len(candidates) - outcomes[PENDING],
-        "budget": None if search.hours and not record.cutoff else record.budget * search.runs,
+        "budget": None if record.timed else record.budget * search.runs,
         "cutoff": record.cutoff,
         "trainings": len(trained),
         "reused": sum(c.original is not None and c.result is not None for c in candidates),

@@ -24,9 +24,8 @@ def leaders(candidates: Iterable[Candidate], count: int) -> list[Candidate]:
 
     best: dict[str, Candidate] = {}
     for candidate in candidates:
-        if candidate.original is None and candidate.result and candidate.result.outcome is Outcome.OK:
-            rival = best.setdefault(candidate.network, candidate)
-            best[candidate.network] = candidate if rival is candidate else max(rival, candidate, key=merit)
+        if candidate.contends:
+            best[candidate.network] = max(best.get(candidate.network, candidate), candidate, key=merit)
     return heapq.nlargest(count, best.values(), key=merit)
 
 
@@ -50,7 +49,7 @@ class Campaign:
             Run(number, self.experiment, space, make_engine(self.experiment, space), candidates)
             for number, candidates in enumerate(stored)
         ]
-        self.stage, self.cutoff = Stage.SEARCH, record.cutoff
+        self.stage = Stage.SEARCH
         self.finalists = leaders(record.candidates, self.experiment.final.finalists)
         self.winner: Candidate | None = None
         self.retrainings = list(record.retrainings)
@@ -62,12 +61,15 @@ class Campaign:
 
     @property
     def budget(self) -> int:
-        return self.cutoff or self.experiment.search.budget
+        return self._record.budget
 
     @property
     def timed(self) -> bool:
-        """Whether hours have yet to decide the count at which the runs end."""
-        return bool(self.experiment.search.hours and not self.cutoff)
+        return self._record.timed
+
+    @property
+    def cutoff(self) -> int | None:
+        return self._record.cutoff
 
     @property
     def restless(self) -> bool:
@@ -130,7 +132,7 @@ class Campaign:
 
     def cut_off(self) -> None:
         """End every run at the count that the furthest has reached."""
-        self.cutoff = max(1, *(len(run.candidates) for run in self.runs))
+        self._record = replace(self._record, cutoff=max(1, *(len(run.candidates) for run in self.runs)))
         self._release()
 
     def record(self, seconds: float) -> Record:
@@ -142,7 +144,6 @@ class Campaign:
             stage=self.stage,
             winner=self.winner,
             seconds=seconds,
-            cutoff=self.cutoff,
         )
 
     def _select(self) -> None:

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterable
 from typing import Literal, Protocol
 
-from gecnn.records import Candidate, Outcome
+from gecnn.records import Candidate
 
 Objective = Literal["parameters", "flops"]
 
@@ -32,7 +32,7 @@ def contenders(candidates: Iterable[Candidate], objective: Objective | None, pla
     finished = [
         (size(c, objective), -c.result.fitness, c.run, c.index, c)
         for c in candidates
-        if c.original is None and c.result and c.result.outcome is Outcome.OK and c.result.fitness is not None
+        if c.contends and c.result and c.result.fitness is not None
     ]
     finished.sort(key=lambda row: row[:4])
     fittest = [float("-inf")] * places  # a heap

@@ -11,11 +11,15 @@ from typing import Protocol
 from gecnn.experiment import Experiment
 from gecnn.grammar.mapping import Genome, Tokens, derive
 from gecnn.grammar.rules import Grammar
-from gecnn.records import Bars, Result
+from gecnn.records import Bars, Result, Stage
 
 
 def derive_seed(*parts: object) -> int:
     return int.from_bytes(hashlib.sha256(" ".join(map(str, parts)).encode()).digest()[:8]) >> 1
+
+
+def training_seed(seed: int, network: str, run: int = 0, stage: Stage = Stage.SEARCH, repeat: int = 0) -> int:
+    return derive_seed(seed, run, stage, repeat, network)
 
 
 @dataclass(frozen=True)
