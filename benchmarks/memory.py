@@ -57,7 +57,7 @@ def main():
     candidates, started = parser.parse_args().candidates, time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         folder, grammar = Path(scratch), load_grammar("paper")
-        header = read_header(data := prepare("fashion-sample", folder, folder, lambda _: None))
+        header = read_header(data := prepare(experiment.data, folder, folder, lambda _: None))
         networks = different_networks(
             NetworkSpace(grammar, header.image, header.classes, MAX_PARAMETERS, MAX_FLOPS)
         )

@@ -28,7 +28,7 @@ def make_trainer(
     data_dir: str | None, folder: Path, settings: dict[str, object], plain: bool = False
 ) -> Trainer:
     experiment = make_experiment({"data.name": "cifar10", **settings})
-    data = prepare(experiment.data.name, data_folder(data_dir), folder, print)
+    data = prepare(experiment.data, data_folder(data_dir), folder, print)
     return Trainer(Setup(experiment, load_grammar("paper"), folder, data), torch.cuda.is_available(), plain)
 
 

@@ -19,12 +19,26 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-SOLITARY = {"status", "history", "decode", "data"}  # under a launcher, each rank runs these by itself
+SOLITARY = {
+    "status",
+    "history",
+    "decode",
+    "data",
+    "check",
+    "report",
+    "predict",
+}  # under a launcher, each rank runs these by itself
 CHECKPOINT = Path("checkpoint.h5")
 Stored = Annotated[Path, Argument(help="The search's HDF5 file.")]
 Checkpoint = Annotated[Path, Option(help="The search's HDF5 file, resumed if it exists.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Data = Annotated[str | None, Option(metavar="NAME", help="mnist, cifar10 or fashion-sample.")]
+DATA = "mnist, fashion-mnist, cifar10, cifar100, or your own folder, CSV, .npz or HDF5 file."
+GRAMMAR = "paper, modern, mobile or a BNF file."
+Data = Annotated[str | None, Option(metavar="NAME|PATH", help=DATA)]
+ImageSize = Annotated[int | None, Option(help="The longer side to which your own images are resized.")]
+Recipe = Annotated[str | None, Option(metavar="paper|modern", help="How networks are trained.")]
+Image = Annotated[str, Option("--input", help="Height, width and channels.")]
+Classes = Annotated[int, Option(min=1, max=999_999, help="Units of the last Dense layer.")]
 DataDir = Annotated[
     str | None,
     Option(envvar="GECNN_DATA", metavar="DIR", help="Where data sets are kept; ./data unless given."),
@@ -39,8 +53,8 @@ Assignments = Annotated[
 ]
 TABLES = {
     "search": ("grammar", "engine", "evaluations", "hours", "runs", "seed"),
-    "data": ("name",),
-    "training": ("epochs",),
+    "data": ("name", "image_size"),
+    "training": ("recipe", "epochs"),
     "final": ("retrain",),
     "cluster": ("device", "data_dir"),
 }
@@ -74,11 +88,13 @@ def root(
 @app.command()
 def evolve(
     experiment: Annotated[
-        str | None, Argument(help="quick (the default), mnist, cifar10 or a TOML file.")
+        str | None, Argument(help="quick, cifar10-modern, mnist-modern, cifar10, mnist or a TOML file.")
     ] = None,
     data: Data = None,
+    image_size: ImageSize = None,
     data_dir: DataDir = None,
-    grammar: Annotated[str | None, Option(metavar="NAME|PATH", help="paper, or a BNF file.")] = None,
+    grammar: Annotated[str | None, Option(metavar="NAME|PATH", help=GRAMMAR)] = None,
+    recipe: Recipe = None,
     engine: Annotated[str | None, Option(metavar="ge|tree|random", help="ge is the paper's.")] = None,
     evaluations: Annotated[
         int | None, Option(help="Candidates in each run; a higher number extends.")
@@ -131,18 +147,18 @@ def history(checkpoint: Stored = CHECKPOINT, as_json: Json = False) -> None:
 
 @app.command()
 def decode(
-    grammar: Annotated[str, Argument(help="paper, or a BNF file.")],
+    grammar: Annotated[str, Argument(help=GRAMMAR)],
     genome: Annotated[
         list[str] | None, Argument(help="Integers; without any, one genome a line from stdin.")
     ] = None,
-    image: Annotated[str, Option("--input", help="Height, width and channels.")] = "32x32x3",
-    classes: Annotated[int, Option(min=1, max=999_999, help="Units of the last Dense layer.")] = 10,
+    image: Image = "32x32x3",
+    classes: Classes = 10,
     as_json: Json = False,
 ) -> None:
     """Show the network that a genome stands for."""
     from gecnn.grammar.bnf import load_grammar
     from gecnn.grammar.mapping import parse_genome, read_genomes
-    from gecnn.network.reading import check_vocabulary
+    from gecnn.network.vocabulary import check_vocabulary
     from gecnn.results import decoding
     from gecnn.search.space import NetworkSpace, express
 
@@ -154,6 +170,34 @@ def decode(
         print(show(express(space, codons)))
 
 
+@app.command()
+def check(
+    grammar: Annotated[str, Argument(help=GRAMMAR)],
+    image: Image = "32x32x3",
+    classes: Classes = 10,
+    as_json: Json = False,
+) -> None:
+    """Find a grammar's errors, and describe the networks that it holds."""
+    from gecnn.results import checking, decoding
+
+    findings = checking.survey(grammar, decoding.parse_image(image), classes)
+    print(json.dumps(findings, indent=2) if as_json else checking.render(findings))
+
+
+@app.command()
+def report(
+    checkpoints: Annotated[
+        list[Path] | None, Argument(help="One search's HDF5 file, or several to compare.")
+    ] = None,
+    output: Annotated[Path, Option(help="The HTML file to write.")] = Path("report.html"),
+) -> None:
+    """Write a page about a search that works offline. Safe during a search."""
+    from gecnn.report import write_report
+
+    write_report(checkpoints or [CHECKPOINT], output)
+    print(f"wrote {output}")
+
+
 def _standard_input() -> io.TextIOWrapper:
     return io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig", errors="replace")
 
@@ -162,7 +206,9 @@ def _standard_input() -> io.TextIOWrapper:
 def train(
     network: Annotated[list[str], Argument(help="Its text, as in 'Conv2D 32 3x3 relu, Dense 10'.")],
     data: Data = None,
+    image_size: ImageSize = None,
     data_dir: DataDir = None,
+    recipe: Recipe = None,
     epochs: Epochs = None,
     seed: Seed = None,
     device: Device = None,
@@ -170,17 +216,14 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train one network, and print its validation and test accuracy."""
-    options, stop = (
-        {"name": data, "data_dir": data_dir, "epochs": epochs, "seed": seed, "device": device},
-        _listen(),
-    )
+    options, stop = {"name": data, **locals()}, _listen()
     from gecnn import single
     from gecnn.cluster.crew import with_workers
     from gecnn.experiment import make_experiment
     from gecnn.progress import Log, Silence
 
     def as_master(pool: "Pool") -> None:
-        experiment = make_experiment(_settings(assignments, **options))
+        experiment = make_experiment(_settings(**options))
         result = single.train(" ".join(network), experiment, pool, stop, Silence() if as_json else Log())
         fields = {name: getattr(result, name) for name in ("fitness", "test", "curve", "seconds", "platform")}
         text = f"Accuracy: validation {result.fitness:.2%}, test {result.test:.2%} ({result.seconds:.1f} s)"
@@ -191,16 +234,18 @@ def train(
 
 @app.command("data")
 def fetch(
-    name: Annotated[str, Argument(help="mnist, cifar10 or fashion-sample.")], data_dir: DataDir = None
+    name: Annotated[str, Argument(metavar="NAME|PATH", help=DATA)],
+    image_size: ImageSize = None,
+    data_dir: DataDir = None,
+    assignments: Assignments = None,
 ) -> None:
-    """Fetch and prepare a data set, for compute nodes that have no network."""
-    from gecnn.data.prepared import read_header
-    from gecnn.data.sources import data_folder, prepare
+    """Fetch and prepare a data set, and show what was understood."""
+    options = dict(locals())
+    from gecnn.data.overview import overview
     from gecnn.experiment import make_experiment
 
-    settings, folder = make_experiment({"data.name": name}).data, data_folder(data_dir)
-    path = prepare(settings.name, folder, folder / "prepared", print)
-    print(f"{read_header(path).describe(settings)}\nprepared as {path}")
+    experiment = make_experiment(_settings(**options))
+    print(overview(experiment.data, experiment.cluster.data_dir))
 
 
 @app.command()

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,26 +13,28 @@ from gecnn.checkpoint.resume import refusal, resume
 from gecnn.cluster.crew import Crew, choose_seats
 from gecnn.cluster.master import Master
 from gecnn.cluster.messages import Pool
+from gecnn.cluster.placement import Seat
 from gecnn.cluster.signals import Stop
 from gecnn.data.prepared import read_header
 from gecnn.data.sources import data_folder, prepare
 from gecnn.errors import GecnnError, InputError
-from gecnn.experiment import Experiment, Settings, load_experiment, override
+from gecnn.experiment import MAX_FLOPS, Experiment, Settings, load_experiment, override
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import Tokens
-from gecnn.network.reading import check_vocabulary
+from gecnn.network.vocabulary import check_vocabulary
 from gecnn.progress import Display
 from gecnn.records import Record
 from gecnn.search.campaign import Campaign
 from gecnn.search.space import NetworkSpace, Space, TokenSpace, express
+from gecnn.settling import settle
 from gecnn.training.job import Setup
 
 Fitness = Callable[[Tokens], float]
 
 DEMONSTRATION = (
     "this is `quick`, a demonstration with few epochs and small networks; "
-    "the real searches are `gecnn evolve mnist` and `gecnn evolve cifar10`"
+    "the real searches are `gecnn evolve cifar10-modern`, the paper's `mnist` and `cifar10`, and --data PATH"
 )
 NO_TRAINING = {"training.early_stopping": False, "final.finalists": 1, "final.retrain": 0}
 
@@ -51,9 +53,9 @@ def lead(request: Request, pool: Pool, stop: Stop, display: Display) -> Record:
         record = _open_record(request, path, display)
         experiment = record.experiment
         seats = pool.seats(gpus=experiment.cluster.device != "cpu")
-        choose_seats(seats, experiment.cluster.device)  # a missing GPU is told before a download
+        chosen = choose_seats(seats, experiment.cluster.device)  # a missing GPU is told before a download
         with stop.at_once():
-            record, setup, space = _equip(record, request.fitness, path, display)
+            record, setup, space = _equip(record, request.fitness, path, chosen, display)
             campaign = Campaign(record, space)
         crew = Crew(pool, seats, setup, stop, display.say)
         display.say(crew.describe())
@@ -99,7 +101,9 @@ def _open_record(request: Request, path: Path, display: Display) -> Record:
                 f"the winner's weights are not in {file.files_folder(path)}, so they are trained again"
             )
         return record
-    name = request.experiment or (None if request.fitness else "quick")
+    asked = override(Experiment(), settings)
+    in_earnest = request.fitness or asked.data.own or (asked.modern and "data.name" in settings)
+    name = request.experiment or (None if in_earnest else "quick")
     experiment = override(named or (load_experiment(name) if name else Experiment()), settings)
     grammar = load_grammar(experiment.search.grammar)
     if not request.fitness:
@@ -110,11 +114,11 @@ def _open_record(request: Request, path: Path, display: Display) -> Record:
 
 
 def _equip(
-    record: Record, fitness: Fitness | None, path: Path, display: Display
+    record: Record, fitness: Fitness | None, path: Path, seats: Sequence[Seat], display: Display
 ) -> tuple[Record, Setup, Space]:
     """Find the data or take the function, and hold it against what a stored search has used."""
     experiment, folder = record.experiment, file.files_folder(path)
-    grammar, search = parse_grammar(record.grammar, experiment.search.grammar), experiment.search
+    grammar = parse_grammar(record.grammar, experiment.search.grammar)
     if record.fingerprint and bool(record.image) == bool(fitness):
         raise refusal(path, f"it scores candidates by {'training' if record.image else record.fingerprint}")
     if fitness:
@@ -124,20 +128,25 @@ def _equip(
         setup = Setup(experiment, grammar, folder, fitness=cloudpickle.dumps(fitness))
         return replace(record, fingerprint=name), setup, TokenSpace(grammar)
     data_dir = data_folder(experiment.cluster.data_dir)
-    header = read_header(data := prepare(experiment.data.name, data_dir, folder, display.say))
+    header = read_header(data := prepare(experiment.data, data_dir, folder, display.say))
     if record.fingerprint not in ("", header.fingerprint):
         raise refusal(
             path, f"its data set had other images or labels than {experiment.data.name} in {data_dir}"
         )
     display.say(header.describe(experiment.data))
+    places = {"cluster.data_dir": str(data_dir)}
+    if experiment.data.own:
+        places["data.name"] = str(Path(experiment.data.name).expanduser().absolute())
+    experiment = settle(override(experiment, places), header, seats[0].gpu is not None, display.say)
     record = replace(
         record,
-        experiment=override(experiment, {"cluster.data_dir": str(data_dir)}),
+        experiment=experiment,
         fingerprint=header.fingerprint,
         image=header.image,
         class_names=header.class_names,
     )
-    space = NetworkSpace(grammar, header.image, header.classes, search.max_parameters, search.max_flops)
+    limits = experiment.search.max_parameters, experiment.search.max_flops or MAX_FLOPS
+    space = NetworkSpace(grammar, header.image, header.classes, *limits)
     return record, Setup(experiment, grammar, folder, data), space
 
 

@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError
 
 from gecnn.errors import InputError, read_text, suggest
 from gecnn.shipped import locate
@@ -13,6 +13,19 @@ from gecnn.shipped import locate
 Settings = dict[str, Any]  # by TABLE.KEY
 
 MAX_COUNT = 10_000_000
+MAX_FLOPS = 100_000_000_000
+MAX_SIDE = 1024  # of an image, in pixels
+STANDARD_DATA = ("fashion-sample", "mnist", "fashion-mnist", "cifar10", "cifar100")
+MODERN_GRAMMARS = ("modern", "mobile")
+# What the modern recipe has in place of the defaults below. None leaves a choice to the data and the device.
+MODERN: Settings = {
+    "search.max_flops": None,
+    "training.epochs": 6,
+    "training.batch_size": None,
+    "training.learning_rate": 0.17,
+    "training.early_stopping": False,
+    "final.reruns": 1,
+}
 
 
 def _number(value: Any) -> Any:
@@ -32,11 +45,19 @@ def _entries(value: Any) -> Any:
     return [str(list(entry)) if isinstance(entry, list | tuple) else entry for entry in entries]
 
 
+def _data_name(value: Any) -> Any:
+    """A standard set's name ignores letter case, and a path keeps it."""
+    folded = value.strip().casefold() if isinstance(value, str) else None
+    return folded if folded in STANDARD_DATA else value
+
+
 Number = BeforeValidator(_number)
 Folded = BeforeValidator(lambda value: value.strip().casefold() if isinstance(value, str) else value)
 Count = Annotated[int, Field(ge=1, le=MAX_COUNT), Number]
 Limit = Annotated[int, Field(ge=1, le=10**15), Number]
 Few = Annotated[int, Field(ge=1, le=10_000), Number]
+Seed = Annotated[int, Field(ge=0, lt=2**63), Number]
+Epochs = Annotated[int, Field(ge=1, le=100_000), Number]
 Chance = Annotated[float, Field(ge=0, le=1), Number]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
 
@@ -46,9 +67,16 @@ class Table(BaseModel):
 
 
 class Data(Table):
-    name: Annotated[str, Folded] = "fashion-sample"
+    name: Annotated[str, Field(min_length=1), BeforeValidator(_data_name)] = "fashion-sample"
+    image_size: Annotated[int, Field(ge=1, le=MAX_SIDE), Number] | None = None  # the longer side
+    seed: Seed = 0  # of the splits that the files lack
     train_images: Count | None = None
     validation_images: Count | None = None
+
+    @property
+    def own(self) -> bool:
+        """Whether the name is the path of a user's files."""
+        return self.name not in STANDARD_DATA
 
 
 class Search(Table):
@@ -57,10 +85,10 @@ class Search(Table):
     evaluations: Count | None = 200  # only hours can take its place
     hours: Positive | None = None
     runs: Few = 1
-    seed: Annotated[int, Field(ge=0, lt=2**63), Number] = 0
+    seed: Seed = 0
     parallel: Few = 16
     max_parameters: Limit = 500_000_000
-    max_flops: Limit = 100_000_000_000
+    max_flops: Limit | None = MAX_FLOPS
     second_objective: Annotated[Literal["parameters", "flops"] | None, Folded] = None
     start: Annotated[tuple[str, ...], BeforeValidator(_entries)] = ()
 
@@ -79,17 +107,22 @@ class Ge(Table):
 
 
 class Training(Table):
+    recipe: Annotated[Literal["paper", "modern"], Folded] = "paper"
     epochs: Few = 50
-    batch_size: Annotated[int, Field(ge=1, le=65_536), Number] = 128
+    batch_size: Annotated[int, Field(ge=1, le=65_536), Number] | None = 128
     learning_rate: Positive = 0.001
     early_stopping: bool = True
+    metric: Annotated[Literal["accuracy", "balanced"] | None, Folded] = None
+    flips: bool | None = None
+    augmentation: Annotated[Literal["auto", "off", "shifts", "cutout", "full"], Folded] = "auto"
 
 
 class Final(Table):
     finalists: Few = 4
     reruns: Few = 2
+    rerun_epochs: Epochs | None = None
     retrain: Annotated[int, Field(ge=0, le=10_000), Number] = 1
-    epochs: Annotated[int, Field(ge=1, le=100_000), Number] | None = None
+    epochs: Epochs | None = None
 
 
 class Cluster(Table):
@@ -109,6 +142,16 @@ class Experiment(Table):
     training: Training = Field(default_factory=Training)
     final: Final = Field(default_factory=Final)
     cluster: Cluster = Field(default_factory=Cluster)
+    _given: Settings = PrivateAttr(default_factory=dict)  # the rest are defaults, which follow these
+
+    @property
+    def modern(self) -> bool:
+        return self.training.recipe == "modern"
+
+    @property
+    def rerun_epochs(self) -> int:
+        longer = min(4 * self.training.epochs, max(self.final_epochs, self.training.epochs))
+        return self.final.rerun_epochs or (longer if self.modern else self.training.epochs)
 
     @property
     def final_epochs(self) -> int:
@@ -121,22 +164,44 @@ class Experiment(Table):
 def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment:
     """The defaults under these settings, of which None leaves one. `source` names a file in messages."""
     prefix, known = f"{source}: " if source else "", Experiment().settings()
-    tables: dict[str, Settings] = {}
+    given: Settings = {}
     for name, value in settings.items():
         if name.casefold() not in known:
             same_key = [other for other in known if other.endswith("." + name.casefold().split(".")[-1])]
             hint = f"; did you mean {' or '.join(same_key)}?" if same_key else suggest(name, known)
             raise InputError(f"{prefix}there is no setting {name}{hint}")
-        table, key = name.casefold().split(".")
-        if value is not None or (key == "evaluations" and settings.get("search.hours")):
-            tables.setdefault(table, {})[key] = value
+        if value is not None or (name == "search.evaluations" and settings.get("search.hours")):
+            given[name.casefold()] = value
+    tables: dict[str, Settings] = {}
+    for name, value in (_defaults(given) | given).items():
+        table, key = name.split(".")
+        tables.setdefault(table, {})[key] = value
     try:
-        return Experiment.model_validate(tables)
+        experiment = Experiment.model_validate(tables)
     except ValidationError as error:
         fault = error.errors()[0]
         name = ".".join(map(str, fault["loc"][:2]))
         rule = fault["msg"].replace("Input should", "it should").removeprefix("Value error, ")
-        raise InputError(f"{prefix}{name} cannot be {fault['input']!r}: {rule}") from None
+        choices = re.findall(r"'(\w+)'", fault.get("ctx", {}).get("expected", ""))
+        hint = suggest(str(fault["input"]), ("true", "false") if "bool" in fault["type"] else choices)
+        raise InputError(f"{prefix}{name} cannot be {fault['input']!r}: {rule}{hint}") from None
+    training = experiment.training
+    if not experiment.modern and (training.flips or training.augmentation not in ("auto", "off")):
+        raise InputError(
+            f"{prefix}training.flips and training.augmentation need --recipe modern; the paper's has neither"
+        )
+    experiment._given = given
+    return experiment
+
+
+def _defaults(given: Settings) -> Settings:
+    """A user's own data, a modern grammar and the modern recipe each bring the others' defaults along."""
+    own = _data_name(given.get("data.name", STANDARD_DATA[0])) not in STANDARD_DATA
+    grammar = str(given.get("search.grammar", "")).casefold()
+    usual = "modern" if grammar in MODERN_GRAMMARS or (own and grammar != "paper") else "paper"
+    if str(given.get("training.recipe", usual)).strip().casefold() != "modern":
+        return {}
+    return {"search.grammar": "modern", "training.recipe": "modern", **MODERN}
 
 
 def load_experiment(name: str) -> Experiment:
@@ -148,21 +213,23 @@ def load_experiment(name: str) -> Experiment:
         raise InputError(f"{name} is not valid TOML: {error}") from None
     if not settings:
         raise InputError(f"{name} holds no settings")
-    grammar = settings.get("search.grammar")
+    grammar, data = settings.get("search.grammar"), _data_name(settings.get("data.name"))
     if isinstance(grammar, str) and (path.parent / grammar).is_file():
         settings["search.grammar"] = str(path.parent / grammar)
+    if isinstance(data, str) and data not in STANDARD_DATA and (path.parent / data).exists():
+        settings["data.name"] = str((path.parent / data).absolute())
     return override(Experiment(), settings, name)
 
 
 def override(experiment: Experiment, settings: Mapping[str, Any], source: str = "") -> Experiment:
     """Settings over an experiment, which adapts those of its own that they would make absurd."""
-    base = experiment.settings()
+    base = dict(experiment._given)
     if settings.get("search.hours"):
         base["search.evaluations"] = None
     changed = make_experiment({**base, **settings}, source)
     epochs = changed.training.epochs
     if "training.epochs" in settings and "final.epochs" not in settings and changed.final_epochs < epochs:
-        return make_experiment({**changed.settings(), "final.epochs": epochs})
+        return make_experiment({**changed._given, "final.epochs": epochs})
     return changed
 
 

@@ -8,6 +8,7 @@ from gecnn.experiment import Experiment
 from gecnn.grammar.mapping import Genome
 
 Bars = tuple[tuple[int, float], ...]  # (epoch, the best validation accuracy so far needed to go on)
+Confusion = tuple[tuple[int, int, int], ...]  # (true class, predicted class, images), where there are any
 
 
 class Outcome(StrEnum):
@@ -44,6 +45,7 @@ class Result:
     ended: float = 0.0
     worker: str = ""
     platform: str = ""  # hardware and library versions
+    confusion: Confusion = ()  # on the test set
 
     @property
     def standing(self) -> tuple[int, float]:

@@ -25,7 +25,7 @@ def train(text: str, experiment: Experiment, pool: Pool, stop: Stop, display: Di
     seats = choose_seats(pool.seats(gpus=cluster.device != "cpu"), cluster.device)[:1]
     with tempfile.TemporaryDirectory() as scratch:
         with stop.at_once():
-            data = prepare(experiment.data.name, data_folder(cluster.data_dir), Path(scratch), display.say)
+            data = prepare(experiment.data, data_folder(cluster.data_dir), Path(scratch), display.say)
         header, grammar = read_header(data), load_grammar("paper")
         space = NetworkSpace(grammar, header.image, header.classes, search.max_parameters, search.max_flops)
         if (phenotype := space.judge((text,))).outcome is not Outcome.OK:

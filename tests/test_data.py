@@ -18,6 +18,7 @@ from gecnn.data.formats import CIFAR_BATCHES
 from gecnn.data.prepared import read_header
 from gecnn.data.sources import prepare
 from gecnn.errors import InputError
+from gecnn.experiment import Data
 from tests.support import refused
 
 RANDOM = np.random.default_rng(0)
@@ -29,7 +30,7 @@ DIGITS = RANDOM.integers(256, size=(28, 9, 7), dtype="u1")
 
 
 def prepared(name, folder):
-    return prepare(name, folder, folder / "spare", lambda text: None)
+    return prepare(Data(name=name), folder, folder / "spare", lambda text: None)
 
 
 def write_mnist(folder, suffix="", mark="-", digits=DIGITS):

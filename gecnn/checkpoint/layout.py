@@ -16,7 +16,12 @@ from gecnn import __version__
 from gecnn.experiment import make_experiment
 from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
 
-FORMAT = 1
+FORMAT = 2
+FORMAT_1 = {
+    "training.recipe": "paper",
+    "training.metric": "accuracy",
+    "training.flips": False,
+}  # implied there
 PENDING = "pending"  # the outcome of a trial without a result
 
 
@@ -81,6 +86,7 @@ COLUMNS = {
     "original": _mapped(WHOLE, lambda v: -1 if v is None else v, lambda v: None if v < 0 else v),
     "curve": _ragged("f8"),
     "bars": _ragged(np.dtype([("epoch", "i4"), ("accuracy", "f8")])),
+    "confusion": _ragged(np.dtype([("truth", "i4"), ("prediction", "i4"), ("images", "i4")])),
 }
 RESULT = [field.name for field in fields(Result)]
 NO_RESULT = Result(None)  # type: ignore[arg-type]
@@ -99,7 +105,8 @@ def _write_trials(group: h5py.Group, kind: type[Trial], trials: Sequence[Trial])
 
 def _read_trials(group: h5py.Group, kind: Any) -> list[Any]:
     def rows(names: list[str]) -> Iterable[tuple[Any, ...]]:
-        return zip(*(COLUMNS[name].read(group, name) for name in names), strict=True)
+        stored = (name for name in names if name in group)  # format 1 lacks a result's last field
+        return zip(*(COLUMNS[name].read(group, name) for name in stored), strict=True)
 
     names = _own(kind)
     return [
@@ -137,7 +144,7 @@ def read_record(file: h5py.File) -> Record:
     for run, members in zip(WHOLE.read(group, "run"), INDICES.read(group, "members"), strict=True):
         populations.setdefault(run, []).append(members)
     return Record(
-        experiment=make_experiment(json.loads(attributes["settings"])),
+        experiment=make_experiment(FORMAT_1 | json.loads(attributes["settings"])),
         grammar=attributes["grammar"],
         fingerprint=attributes["fingerprint"],
         image=tuple(attributes["image"].tolist()),

@@ -9,9 +9,10 @@ from gecnn.errors import InputError
 from gecnn.experiment import Experiment, Settings, make_experiment, override
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.records import Record
+from gecnn.settling import SETTLED
 
 EVALUATIONS, HOURS, RETRAIN = "search.evaluations", "search.hours", "final.retrain"
-GRAMMAR, DATA_DIR = "search.grammar", "cluster.data_dir"
+GRAMMAR, DATA, DATA_DIR = "search.grammar", "data.name", "cluster.data_dir"
 
 
 def refusal(path: Path, differences: str) -> InputError:
@@ -23,7 +24,9 @@ def refusal(path: Path, differences: str) -> InputError:
 
 def resume(path: Path, record: Record, named: Experiment | None, given: Settings) -> Record:
     """The stored record under a command that names an experiment or not, and gives some settings."""
-    stored, wanted = record.experiment.settings(), override(named or record.experiment, given).settings()
+    asked = override(named or record.experiment, given)
+    stored, wanted = record.experiment.settings(), asked.settings()
+    free = (DATA,) if asked.data.own and record.experiment.data.own else ()  # the fingerprint judges a move
     if not named:
         _complete_budget(record, wanted, given)
     # These may rise. A lower value is refused if it was typed; in a file, it is from before an extension.
@@ -41,7 +44,9 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
                 if name in given:
                     differences.append(f"its {name} is {floors[name]}, which cannot be lowered to {value}")
                 wanted[name] = floors[name]
-        elif value != stored[name] and not name.startswith("cluster."):
+        elif name in SETTLED and value is None:
+            wanted[name] = stored[name]
+        elif value != stored[name] and not name.startswith(("cluster.", *free)):
             differences.append(f"its {name} is {stored[name]}, not {value}")
     if differences:
         raise refusal(path, "; ".join(differences))

@@ -33,6 +33,7 @@ class Header:
     class_names: tuple[str, ...]
     sizes: Mapping[str, int]
     fingerprint: str  # SHA-256 of every split's shape, pixels and labels
+    uneven: bool = False  # whether the classes differ so much in size that plain accuracy misleads
 
     @property
     def classes(self) -> int:

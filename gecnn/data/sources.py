@@ -16,6 +16,7 @@ from filelock import FileLock
 from gecnn.data.formats import CIFAR_BATCHES, read_cifar, read_mnist
 from gecnn.data.prepared import Labelled, write_prepared
 from gecnn.errors import InputError, suggest
+from gecnn.experiment import Data
 from gecnn.storage import is_writable
 
 VALIDATION = 10_000  # the first training images, as in the paper; a quarter of them in a smaller set
@@ -79,8 +80,9 @@ def data_folder(setting: str | None) -> Path:
     return Path(setting or os.environ.get("GECNN_DATA") or "data").expanduser().absolute()
 
 
-def prepare(name: str, data_dir: Path, spare_dir: Path, say: Callable[[str], None]) -> Path:
+def prepare(settings: Data, data_dir: Path, spare_dir: Path, say: Callable[[str], None]) -> Path:
     """The prepared file of a data set. It is kept in `data_dir` or, if that is read-only, in `spare_dir`."""
+    name = settings.name
     if not (source := SOURCES.get(name)):
         raise InputError(f"the data set {name!r} is not one of {', '.join(SOURCES)}{suggest(name, SOURCES)}")
     files = find_files(source, data_dir) or _download(name, source, data_dir, say)

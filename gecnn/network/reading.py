@@ -6,7 +6,6 @@ from functools import lru_cache
 from typing import Any
 
 from gecnn.errors import InputError, suggest
-from gecnn.grammar.rules import Grammar
 from gecnn.network.layers import KINDS, Argument, Kind, Layer
 
 # A pair in brackets is one word. Other punctuation only separates, so `filters=32` is 'filters' '32'.
@@ -62,16 +61,3 @@ def _value(kind: Kind, argument: Argument, word: str) -> Any:
             f"{suggest(word, VOCABULARY - {word})}"
         )
     return value
-
-
-def check_vocabulary(grammar: Grammar) -> None:
-    """Refuse a grammar with a terminal that no network could contain."""
-    known = {word.casefold() for word in (*VOCABULARY, *NAMES)}
-    for terminal, line in grammar.lines.items():
-        for word in WORD.findall(terminal):
-            folded = word.casefold()
-            if folded not in known and all(argument.parse(folded) is None for argument in ARGUMENTS):
-                raise InputError(
-                    f"{grammar.source}, line {line}: {word!r} is not a layer, an argument or a value of one"
-                    f"{suggest(word, VOCABULARY)}"
-                )
