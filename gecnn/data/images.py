@@ -1,0 +1,136 @@
+"""Finds image files, and turns each into the pixels that a network sees."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from gecnn.errors import InputError
+
+PREPROCESSING = (
+    "An image is turned upright by its EXIF orientation, 16-bit values keep their upper byte, "
+    "transparency is laid over white, and Pillow converts it to RGB, or to L for one channel. "
+    "It is then stretched to the input's height and width, without cropping or padding, by Pillow's "
+    "resize(size, BICUBIC, reducing_gap=1); a JPEG is first given draft(None, (s, s)), where s is twice the "
+    "input's longer side."
+)
+MAX_PIXELS = 120_000_000
+LARGE_PIXELS = 25_000_000  # above this, threads take turns, so that memory does not grow with the cores
+
+# Not all that Pillow opens: for some formats it would start another program.
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
+READABLE = ".png .jpg .jpeg .jpe .jfif .mpo .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .jp2 .avif .tga"
+UNREADABLE = ".heic .heif .jxl .dcm"  # refused by name, since skipping them would shrink a class unnoticed
+SUFFIXES = tuple(f"{READABLE} {UNREADABLE}".split())
+SYSTEM_FOLDERS = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information")
+
+UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+_large = threading.Lock()
+# Pillow warns of odd metadata, which does no harm here, and of sizes, which MAX_PIXELS judges.
+warnings.filterwarnings("ignore", module=r"PIL\.")
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(SUFFIXES)
+
+
+def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[tuple[str, ...], bool]]:
+    """Each entry's names below the folder, in order, and whether it is an image or a stray."""
+    if (real := folder.resolve()) in above:  # a link back up
+        return
+    try:
+        with os.scandir(folder) as listing:
+            entries = sorted((entry.name, entry.is_dir()) for entry in listing)
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
+    for name, is_folder in entries:
+        if name.startswith(".") or name.lower() in SYSTEM_FOLDERS:
+            yield (name,), False
+        elif is_folder:
+            yield from (((name, *names), image) for names, image in walk(folder / name, (*above, real)))
+        else:
+            yield (name,), is_image_name(name)
+
+
+def find_images(folder: Path) -> list[Path]:
+    return [folder.joinpath(*names) for names, image in walk(folder) if image]
+
+
+def load_image(path: Path, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
+    """Height by width by 1 or 3 channels, as PREPROCESSING says."""
+    with _opened(path, 2 * max(shape[:2])) as (image, _):
+        return conform(image, shape)
+
+
+def inspect_image(path: Path, side: int) -> tuple[tuple[int, int], NDArray[np.uint8]]:
+    """The upright height and width, and a square RGB thumbnail."""
+    with _opened(path, side) as (image, size):
+        return size, conform(image, (side, side, 3))
+
+
+def conform(image: Image.Image, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
+    """An 8-bit image of any mode and size, in the given shape."""
+    height, width, channels = shape
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    if image.mode not in ("L", "RGB"):
+        image = image.convert("RGB")
+    if image.mode != (mode := "L" if channels == 1 else "RGB"):
+        image = image.convert(mode)
+    if image.size != (width, height):
+        image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=1)
+    return np.array(image).reshape(shape)
+
+
+@contextmanager
+def _opened(path: Path, least_side: int) -> Iterator[tuple[Image.Image, tuple[int, int]]]:
+    """The upright 8-bit image, which a JPEG gives at a fraction of its size, and its full size."""
+    try:
+        if path.exists() and not path.is_file():  # a pipe would never answer
+            raise ValueError("it is not a file")
+        with Image.open(path, formats=FORMATS) as file:
+            if file.width * file.height > MAX_PIXELS:
+                raise Image.DecompressionBombError
+            full = file.height, file.width
+            file.draft(None, (least_side, least_side))
+            with _large if file.width * file.height > LARGE_PIXELS else nullcontext():
+                file.load()
+                orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
+                image = _eight_bits(file)
+                if orientation in UPRIGHT:
+                    image = image.transpose(UPRIGHT[orientation])
+                yield image, (full[1], full[0]) if orientation in (5, 6, 7, 8) else full
+    except Image.DecompressionBombError as error:
+        raise InputError(f"the image {path} has more than the limit of {MAX_PIXELS:,} pixels") from error
+    except UnidentifiedImageError as error:
+        raise InputError(
+            f"cannot read the image {path}: it is damaged, or not one of {', '.join(FORMATS)}"
+        ) from error
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"cannot read the image {path}: {cause}") from error
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion would clip deeper values at 255."""
+    if not image.mode.startswith(("I", "F")):
+        return image
+    values, top = np.asarray(image), 1 if image.mode == "F" else 65535
+    if not 0 <= values.min() <= values.max() <= top:
+        raise ValueError(f"its values run from {values.min():g} to {values.max():g}, not within 0 to {top}")
+    return Image.fromarray((np.rint(values * 255) if top == 1 else values >> 8).astype(np.uint8))
