@@ -20,7 +20,7 @@ from gecnn.cluster.messages import Start
 from gecnn.cluster.process import TrainerProcess
 from gecnn.data.prepared import read_header
 from gecnn.data.sources import prepare
-from gecnn.experiment import make_experiment
+from gecnn.experiment import Data, make_experiment
 from gecnn.grammar.bnf import load_grammar
 from gecnn.records import Outcome
 from gecnn.search.sampling import RandomEngine
@@ -57,7 +57,7 @@ def main():
     candidates, started = parser.parse_args().candidates, time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         folder, grammar = Path(scratch), load_grammar("paper")
-        header = read_header(data := prepare(experiment.data, folder, folder, lambda _: None))
+        header = read_header(data := prepare(Data(), folder, folder, lambda _: None))
         networks = different_networks(
             NetworkSpace(grammar, header.image, header.classes, MAX_PARAMETERS, MAX_FLOPS)
         )

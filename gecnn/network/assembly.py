@@ -1,24 +1,68 @@
 """Fits layers to the data: a network with its shapes, costs and canonical text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
 
 from gecnn.errors import InputError
-from gecnn.network.layers import KINDS, Layer, Shape
+from gecnn.network.blocks import Item, nest
+from gecnn.network.layers import KINDS, POOLINGS, Layer, Shape, pooled
 from gecnn.network.reading import read_layers
+
+MAX_LAYERS = 2000  # with repeats written out
+MAX_PATCH = 1024  # values in a patch that is whitened
+
+
+class Node(NamedTuple):
+    """A layer in its place. Its width is a number, and the costs of a block include its branches."""
+
+    layer: Layer
+    input: Shape
+    output: Shape
+    parameters: int = 0
+    flops: int = 0
+    branches: tuple[tuple["Node", ...], ...] = ()  # a Residual's are its body and its shortcut
+    biased: bool = True
+
+
+def walk(nodes: Iterable[Node], level: int = 0) -> Iterator[tuple[int, Node]]:
+    """Each node, before those inside it, with the number of blocks around it."""
+    for node in nodes:
+        yield level, node
+        for branch in node.branches:
+            yield from walk(branch, level + 1)
+
+
+def _depth(nodes: Iterable[Node]) -> int:
+    return sum(max(map(_depth, node.branches)) if node.branches else 1 for node in nodes)
 
 
 @dataclass(frozen=True)
 class Network:
     input: Shape
-    layers: tuple[Layer, ...]
-    shapes: tuple[Shape, ...]  # each layer's output
+    layers: tuple[Layer, ...]  # as written
+    nodes: tuple[Node, ...]  # as computed: nested, with repeats written out
     parameters: int
     flops: int
 
-    @property
+    @cached_property
     def text(self) -> str:
         return canonical_text(self.layers)
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return tuple(node.output for node in self.nodes)
+
+    @property
+    def depth(self) -> int:
+        """The layers on the longest path."""
+        return _depth(self.nodes)
+
+    @property
+    def head(self) -> int:
+        """The place among the nodes of the Dense layer that gives the classes."""
+        return max(place for place, node in enumerate(self.nodes) if node.layer.kind == "Dense")
 
 
 class BadShape(InputError):
@@ -35,19 +79,123 @@ def canonical_text(layers: Iterable[Layer]) -> str:
 
 
 def assemble(tokens: Iterable[str], image: Shape, classes: int) -> Network:
-    """The network that the tokens describe. Its last Dense gets one unit per class."""
+    """The network that the tokens describe. Its last Dense gets one unit per class, and no activation."""
     layers = read_layers(tokens)
     last = max((place for place, layer in enumerate(layers) if layer.kind == "Dense"), default=None)
     if last is None:
         raise InputError("a network needs a Dense layer at its end, which gives the classes")
-    layers = (*layers[:last], Layer("Dense", {**layers[last].values, "units": classes}), *layers[last + 1 :])
-    shapes, parameters, flops = [image], 0, 0
-    for number, layer in enumerate(layers, 1):
-        kind, shape = KINDS[layer.kind], shapes[-1]
-        if (kind.needs_image and len(shape) < 3) or min((out := kind.measure(layer.values, shape)).shape) < 1:
-            size = "x".join(map(str, shape))
-            raise BadShape(f"layer {number}, {layer.text}, does not fit its input of {size}", layers)
-        shapes.append(out.shape)
-        parameters += out.parameters
-        flops += out.flops
-    return Network(image, layers, tuple(shapes[1:]), parameters, flops)
+    after = (layer for layer in layers[last + 1 :] if layer.kind != "Activation")
+    layers = (*layers[:last], *_head(classes), *after)
+    items = nest(layers)
+    if not any(item.number == last + 1 for item in items) or any(
+        layer.kind == "End" for layer in layers[last:]
+    ):
+        raise InputError("the last Dense layer gives the classes, so it must come after every block")
+    nodes = _Fitter(layers).fit(items, image)
+    return Network(image, layers, nodes, sum(n.parameters for n in nodes), sum(n.flops for n in nodes))
+
+
+@cache
+def _head(classes: int) -> tuple[Layer, ...]:
+    return read_layers([f"Dense {classes}"])
+
+
+class _Fitter:
+    def __init__(self, layers: tuple[Layer, ...]) -> None:
+        self.layers, self.count = layers, 0
+
+    def fit(self, items: Sequence[Item], shape: Shape, base: int = 0) -> tuple[Node, ...]:
+        """`base` is what a width of 1x stands for: the channels that enter the innermost block."""
+        nodes: list[Node] = []
+        self._extend(nodes, items, shape, base)
+        return tuple(nodes)
+
+    def _extend(self, nodes: list[Node], items: Sequence[Item], shape: Shape, base: int) -> Shape:
+        for item in items:
+            kind = item.layer.kind
+            self._tally()
+            if KINDS[kind].needs_image and len(shape) < 3:
+                raise self._misfit(item, shape)
+            if kind == "Repeat":
+                for _ in range(item.layer.values["times"]):
+                    self._tally()
+                    shape = self._extend(nodes, item.branches[0], shape, base)
+            elif kind == "RepeatUntil":
+                while max(shape[:2]) > item.layer.values["side"]:
+                    before, shape = shape, self._extend(nodes, item.branches[0], shape, base)
+                    if len(shape) < 3 or shape[:2] == before[:2]:
+                        raise self._misfit(item, before, "does not shrink")
+            else:
+                if kind == "BatchNormalization":
+                    _drop_bias(nodes)
+                nodes.append(self._block(item, shape) if item.branches else self._layer(item, shape, base))
+                shape = nodes[-1].output
+        return shape
+
+    def _tally(self) -> None:
+        self.count += 1
+        if self.count > MAX_LAYERS:
+            raise InputError(f"with its repeats written out, it passes the limit of {MAX_LAYERS:,} layers")
+
+    def _misfit(self, item: Item, shape: Shape, verb: str = "does not fit") -> BadShape:
+        return BadShape(f"{item} {verb} its input of {_sides(shape)}", self.layers)
+
+    def _layer(self, item: Item, shape: Shape, base: int) -> Node:
+        layer = item.layer
+        for name in "filters", "units":
+            if isinstance(multiple := layer.values.get(name), str):
+                layer = layer.having(**{name: max(1, round(float(multiple[:-1]) * (base or shape[-1])))})
+        output, weights, biases, flops = KINDS[layer.kind].measure(layer.values, shape)
+        if layer.kind == "Whitening" and item.number > 1:
+            raise InputError(f"{item} is not first, though its filters are computed from the images")
+        if min(output) < 1 or (layer.kind == "Whitening" and output[2] > 2 * MAX_PATCH):
+            raise self._misfit(item, shape)
+        return Node(layer, shape, output, weights + biases, flops)
+
+    def _block(self, item: Item, shape: Shape) -> Node:
+        branches = [self.fit(branch, shape, shape[-1]) for branch in item.branches]
+        outputs = [branch[-1].output if branch else shape for branch in branches]
+        output, concatenates = outputs[0], item.layer.values.get("join") == "concat"
+        if item.layer.kind == "Residual":
+            branches.append(self._shortcut(item, shape, output))
+        elif len({other[:-1] if concatenates else other for other in outputs}) > 1:
+            raise BadShape(f"{item} cannot join {' and '.join(map(_sides, outputs))}", self.layers)
+        elif concatenates:
+            output = *output[:-1], sum(other[-1] for other in outputs)
+        inner = [node for branch in branches for node in branch]
+        costs = sum(node.parameters for node in inner), sum(node.flops for node in inner)
+        return Node(item.layer, shape, output, *costs, tuple(branches))
+
+    def _shortcut(self, item: Item, shape: Shape, output: Shape) -> tuple[Node, ...]:
+        """Averages down to the body's size, as ResNet-D does, and then projects to its channels."""
+        steps = []
+        if shape[:-1] != output[:-1]:
+            if len(output) < 3 or not (pooling := _pooling_to(shape, output)):
+                raise BadShape(
+                    f"{item} has no shortcut from {_sides(shape)} to {_sides(output)}", self.layers
+                )
+            steps.append(pooling)
+        if shape[-1] != output[-1]:
+            steps += "Conv2D 1x 1" if len(shape) == 3 else "Dense 1x", "BatchNormalization"
+        return self.fit([Item(item.number, layer) for layer in read_layers(steps)], shape, output[-1])
+
+
+def _pooling_to(shape: Shape, output: Shape) -> str | None:
+    """The pooling with the smallest window that gives this height and width, if any does."""
+    for padding, window in ("same", lambda n, m: -(-n // m)), ("valid", lambda n, m: n // (m + 1) + 1):
+        windows = [(side, window(side, wanted)) for side, wanted in zip(shape[:2], output, strict=False)]
+        if tuple(pooled(side, size, padding)[0] for side, size in windows) == output[:2]:
+            return f"AveragePooling2D {windows[0][1]}x{windows[1][1]} {padding}"
+    return None
+
+
+def _drop_bias(nodes: list[Node]) -> None:
+    """A batch normalisation comes next, and would subtract the bias again, also after poolings."""
+    place = next((p for p in reversed(range(len(nodes))) if nodes[p].layer.kind not in POOLINGS), None)
+    if place is not None and (node := nodes[place]).layer.values.get("activation") == "linear":
+        biases = KINDS[node.layer.kind].measure(node.layer.values, node.input).biases
+        nodes[place] = node._replace(parameters=node.parameters - biases, biased=False)
+
+
+def _sides(shape: Shape) -> str:
+    return "x".join(map(str, shape))

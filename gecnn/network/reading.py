@@ -1,19 +1,34 @@
 """Reads layers from a derivation's tokens or from a network's text. Values are parsed, never evaluated."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
 from gecnn.errors import InputError, suggest
-from gecnn.network.layers import KINDS, Argument, Kind, Layer
+from gecnn.network.arguments import Argument
+from gecnn.network.layers import ACTIVATIONS, KINDS, Kind, Layer
 
 # A pair in brackets is one word. Other punctuation only separates, so `filters=32` is 'filters' '32'.
 WORD = re.compile(r"\(\s*\d+\s*,\s*\d+\s*\)|[^\s,;:=()]+")
 NAMES = {name.casefold(): kind for kind in KINDS.values() for name in (kind.name, *kind.aliases)}
 ARGUMENTS = [argument for kind in KINDS.values() for argument in kind.arguments]
+ACTIVATED = {name for name, kind in NAMES.items() if any(a.name == "activation" for a in kind.arguments)}
+ANY_ACTIVATION = {
+    word for argument in ARGUMENTS if argument.name == "activation" for word in argument.choices
+}
 LAYER_KEY = "class_name"  # what precedes a layer's name in the paper's own files
-VOCABULARY = {*KINDS, LAYER_KEY, *(word for a in ARGUMENTS for word in (a.name, *a.choices))}
+VOCABULARY = {*KINDS, LAYER_KEY, *(word for a in ARGUMENTS for word in (a.name, *a.aliases, *a.choices))}
+
+
+def starts_layer(word: str, before: Sequence[str]) -> bool:
+    """Whether a folded word is a layer's name, after these words of the current layer.
+
+    `activation` is a key for as long as that layer lacks one, which computes the same.
+    """
+    if word == "activation" and before and before[0] in ACTIVATED:
+        return not ANY_ACTIVATION.isdisjoint(before)
+    return word in NAMES
 
 
 def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
@@ -21,7 +36,7 @@ def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
     groups: list[list[str]] = []
     for word in WORD.findall(" ".join(tokens)):
         folded = word.casefold()
-        if folded in NAMES:
+        if folded in NAMES and starts_layer(folded, groups[-1] if groups else ()):
             groups.append([folded])
         elif folded == LAYER_KEY:
             continue
@@ -29,20 +44,36 @@ def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
             groups[-1].append(folded)
         else:
             raise InputError(f"{word!r} is not a layer{suggest(word, KINDS)}")
-    return tuple(_layer(*group) for group in groups)
+    layers: list[Layer] = []
+    for group in groups:
+        layer = _layer(*group)
+        # A Dense's text leaves `linear` out, so an Activation after it would be read back as its own.
+        if (
+            layer.kind == "Activation"
+            and layers
+            and layers[-1].text == f"Dense {layers[-1].values.get('units')}"
+        ):
+            layer = layers.pop().having(**layer.values)
+        layers.append(layer)
+    return tuple(layers)
 
 
 @lru_cache(maxsize=4096)
 def _layer(name: str, *words: str) -> Layer:
     kind = NAMES[name]
     unset = {argument.name: argument for argument in kind.arguments}
+    keys = {key: argument.name for argument in kind.arguments for key in (argument.name, *argument.aliases)}
     values: dict[str, Any] = {}
     rest = iter(words)
     for word in rest:
-        if word in values:
+        if keys.get(word) in values:
             raise InputError(f"{kind.name} is given {word} twice")
-        if word in unset:
-            argument, word = unset[word], next(rest, "")
+        if word in keys:
+            argument, word = unset[keys[word]], next(rest, "")
+        elif chosen := [argument for argument in unset.values() if word in argument.choices]:
+            argument = chosen[0]
+        elif word in ACTIVATIONS and "activation" not in keys:
+            raise InputError(f"{kind.name} takes no activation; as a layer, write Activation {word}")
         elif unset:
             argument = next(iter(unset.values()))
         else:

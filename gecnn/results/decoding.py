@@ -2,8 +2,10 @@
 
 import json
 import re
+from collections.abc import Iterable, Iterator
 
 from gecnn.errors import InputError
+from gecnn.network.assembly import Node
 from gecnn.network.layers import Shape
 from gecnn.search.space import Phenotype
 
@@ -18,7 +20,7 @@ def parse_image(text: str) -> Shape:
 def as_json(phenotype: Phenotype) -> str:
     fields: dict[str, object] = {"outcome": phenotype.outcome, "network": phenotype.text or None}
     if phenotype.layers:
-        fields["layers"] = [{"type": layer.kind, **layer.values} for layer in phenotype.layers]
+        fields["layers"] = [{"type": layer.kind, **layer.stated} for layer in phenotype.layers]
     if network := phenotype.network:
         fields |= {"output_shapes": network.shapes, "parameters": network.parameters, "flops": network.flops}
     return json.dumps(fields | ({"reason": phenotype.reason} if phenotype.reason else {}))
@@ -28,13 +30,21 @@ def as_line(phenotype: Phenotype) -> str:
     return phenotype.text if phenotype.network else f"{phenotype.outcome}: {phenotype.reason}"
 
 
+def _rows(nodes: Iterable[Node], indent: str) -> Iterator[tuple[str, Shape]]:
+    for node in nodes:
+        yield indent + node.layer.text, node.output
+        for number, branch in enumerate(node.branches):
+            if number and (branch or node.layer.kind == "Parallel"):
+                yield indent + ("Branch" if node.layer.kind == "Parallel" else "shortcut"), ()
+            yield from _rows(branch, indent + "  ")
+
+
 def as_table(phenotype: Phenotype) -> str:
     if not (network := phenotype.network):
         return f"{phenotype.text}\n{as_line(phenotype)}".strip()
-    rows = zip(
-        ("input", *(layer.text for layer in network.layers)), (network.input, *network.shapes), strict=True
-    )
-    table = (f"  {name:32}{'x'.join(map(str, shape))}" for name, shape in rows)
+    rows = [("input", network.input), *_rows(network.nodes, "")]
+    width = max(32, *(len(name) + 2 for name, _ in rows))
+    table = (f"  {name:{width}}{'x'.join(map(str, shape))}".rstrip() for name, shape in rows)
     return "\n".join(
         (network.text, *table, f"{network.parameters:,} parameters, {network.flops:,} FLOPs an image")
     )

@@ -91,6 +91,6 @@ def _measures(phenotype: Phenotype) -> list[float]:
     return [
         math.log1p(network.parameters),
         math.log1p(network.flops),
-        2 * math.log(len(network.layers)),
+        2 * math.log(network.depth),
         math.log(area) / 2,
     ]

@@ -7,7 +7,7 @@ from gecnn.grammar.mapping import Genome, parse_genome
 from gecnn.grammar.parsing import find_genome
 from gecnn.grammar.rules import Grammar
 from gecnn.network.layers import KINDS, Layer
-from gecnn.network.reading import LAYER_KEY, NAMES, WORD, read_layers
+from gecnn.network.reading import LAYER_KEY, NAMES, WORD, read_layers, starts_layer
 from gecnn.records import Outcome
 from gecnn.search.space import Phenotype, Space, TokenSpace, express
 
@@ -78,7 +78,7 @@ class _LayerReader:
     def step(self, reading: Reading, token: str) -> Reading | None:
         place, words = reading
         for word in WORD.findall(token.casefold()):
-            if word in NAMES and words:
+            if words and starts_layer(word, words):
                 if not self._spells(place, words):
                     return None
                 place, words = place + 1, ()
@@ -92,7 +92,7 @@ class _LayerReader:
         return reading[0] == len(self.layers) - 1 and self._spells(*reading)
 
     def _fits(self, place: int, name: str, value: object) -> bool:
-        free = place == self.output and name == "units"
+        free = place == self.output and name in ("units", "activation")
         return value is not None if free else value == self.layers[place].values[name]
 
     def _may_follow(self, place: int, words: tuple[str, ...], word: str) -> bool:
@@ -100,7 +100,8 @@ class _LayerReader:
         if not words:
             return NAMES.get(word) is kind
         return len(words) <= 2 * len(kind.arguments) and any(
-            word == argument.name or self._fits(place, argument.name, argument.parse(word))
+            word in (argument.name, *argument.aliases)
+            or self._fits(place, argument.name, argument.parse(word))
             for argument in kind.arguments
         )
 

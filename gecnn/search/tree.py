@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from gecnn.grammar.mapping import Genome
 from gecnn.grammar.trees import Tree
-from gecnn.network.essence import essence
+from gecnn.network.essence import essence, idle_layers
 from gecnn.records import Candidate, Outcome
 from gecnn.search.engine import Child
 from gecnn.search.features import Describer, Features
@@ -142,9 +142,10 @@ class TreeEngine(RandomEngine):
         phenotype = express(self.space, genome)
         if phenotype.outcome is not Outcome.OK or not (tree := self.grower.lean(genome)):
             return None
-        steps = essence(phenotype.network) if phenotype.network else ()
         features = self._describer.describe(tree, phenotype)
-        return Option(tree, phenotype, features, steps or phenotype.text, len(phenotype.layers) - len(steps))
+        if network := phenotype.network:
+            return Option(tree, phenotype, features, essence(network), idle_layers(network))
+        return Option(tree, phenotype, features, phenotype.text, 0)
 
     def _known(self, genome: Genome) -> Option:
         option = self._option(genome)

@@ -1,0 +1,59 @@
+"""The kinds of value that a layer takes. Each is parsed from one word, and never evaluated."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+DECIMAL = r"([0-9]+\.?[0-9]*|\.[0-9]+)"
+
+
+@dataclass(frozen=True)
+class Argument:
+    name: str
+    expects: str
+    parse: Callable[[str], Any]  # gives None for a word that is no such value
+    default: Any = None
+    choices: tuple[str, ...] = ()
+    quiet: bool = False  # the canonical text leaves its default out, and names a number
+    aliases: tuple[str, ...] = ()
+
+
+def _whole(word: str) -> int | None:
+    return int(word) if re.fullmatch(r"0{0,99}[1-9][0-9]{0,5}", word) else None
+
+
+def count(name: str, default: int | None = None) -> Argument:
+    return Argument(name, "a whole number from 1 to 999999", _whole, default)
+
+
+def width(name: str) -> Argument:
+    """A number of channels, or a multiple of those that come in, which stays text until they are known."""
+
+    def parse(word: str) -> int | str | None:
+        if re.fullmatch(f"{DECIMAL}x", word) and 0.001 <= float(word[:-1]) < 1000:
+            return f"{float(word[:-1]):g}x"
+        return _whole(word)
+
+    return Argument(name, "a whole number from 1 to 999999, or a multiple such as 2x", parse)
+
+
+def size(name: str, default: tuple[int, int] | None = None) -> Argument:
+    def parse(word: str) -> tuple[int, int] | None:
+        match = re.fullmatch(r"\(?\s*([1-9][0-9]{0,3})\s*(?:[,x]\s*([1-9][0-9]{0,3})\s*)?\)?", word)
+        return (int(match[1]), int(match[2] or match[1])) if match else None
+
+    return Argument(name, "a size such as 3, 3x3 or (3, 3)", parse, default)
+
+
+def choice(name: str, choices: tuple[str, ...]) -> Argument:
+    """The first is the default."""
+    expects = f"one of {', '.join(choices)}"
+    return Argument(name, expects, lambda word: word if word in choices else None, choices[0], choices)
+
+
+def share(name: str) -> Argument:
+    def parse(word: str) -> float | None:
+        return float(word) if re.fullmatch(f"{DECIMAL}(e-?[0-9]+)?", word) and float(word) < 1 else None
+
+    return Argument(name, "a number from 0 to below 1", parse)
