@@ -12,7 +12,8 @@ from gecnn.cluster.crew import choose_seats
 from gecnn.cluster.messages import Pool, Retired, Signalled, Start
 from gecnn.cluster.placement import Seat
 from gecnn.cluster.signals import Stop
-from gecnn.data.sources import SOURCES, data_folder, find_files
+from gecnn.data.sources import data_folder
+from gecnn.data.standard import SOURCES, find_files
 from gecnn.errors import GecnnError
 from gecnn.experiment import Experiment
 from gecnn.grammar.bnf import load_grammar
@@ -73,7 +74,7 @@ def _mpi() -> str:
 def _data(folder: Path) -> str:
     missing = [name for name, source in SOURCES.items() if not find_files(source, folder)]
     present = [name for name in SOURCES if name not in missing]
-    fetch = f"; `gecnn data NAME` fetches {' or '.join(missing)}" if missing else ""
+    fetch = f"; `gecnn data NAME` fetches {', '.join(missing)}" if missing else ""
     state = (
         "does not exist yet"
         if not folder.is_dir()

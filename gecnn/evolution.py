@@ -13,7 +13,7 @@ from gecnn.checkpoint.resume import refusal, resume
 from gecnn.cluster.crew import Crew, choose_seats
 from gecnn.cluster.master import Master
 from gecnn.cluster.messages import Pool
-from gecnn.cluster.placement import Seat
+from gecnn.cluster.placement import Seat, least_memory
 from gecnn.cluster.signals import Stop
 from gecnn.data.prepared import read_header
 from gecnn.data.sources import data_folder, prepare
@@ -128,7 +128,8 @@ def _equip(
         setup = Setup(experiment, grammar, folder, fitness=cloudpickle.dumps(fitness))
         return replace(record, fingerprint=name), setup, TokenSpace(grammar)
     data_dir = data_folder(experiment.cluster.data_dir)
-    header = read_header(data := prepare(experiment.data, data_dir, folder, display.say))
+    data = prepare(experiment.data, data_dir, folder, display.say, least_memory(seats))
+    header = read_header(data)
     if record.fingerprint not in ("", header.fingerprint):
         raise refusal(
             path, f"its data set had other images or labels than {experiment.data.name} in {data_dir}"

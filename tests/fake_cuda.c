@@ -56,3 +56,9 @@ int cuDeviceGetName(char *name, int size, int device) {
     snprintf(name, size, "Fake GPU");
     return SUCCESS;
 }
+
+/* FAKE_MIB mebibytes, or 80 GiB, and one less for each device after the first. */
+int cuDeviceTotalMem_v2(size_t *bytes, int device) {
+    *bytes = (size_t)((number("FAKE_MIB") ? number("FAKE_MIB") : 81920) - visible[device]) << 20;
+    return SUCCESS;
+}

@@ -20,7 +20,7 @@ def test_a_sound_job_passes_with_its_library_ranks_folders_and_training_steps(si
     done, host = site.run("doctor", "--device", "cpu", launcher=launch(3)), socket.gethostname()
     assert not failures(done) and re.search(rf"MPI: {library} [\d.]+ sees 3 ranks", done.stdout)
     assert f"rank 1: {host} CPU" in done.stdout and f"rank 2: {host} CPU" in done.stdout
-    assert "`gecnn data NAME` fetches mnist or cifar10" in done.stdout
+    assert "`gecnn data NAME` fetches mnist, fashion-mnist, cifar10, cifar100" in done.stdout
     assert f"{site.checkpoint} would be new" in done.stdout and not site.checkpoint.exists()
     assert done.stdout.count("from the reference") == 1
 

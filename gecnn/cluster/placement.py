@@ -3,6 +3,7 @@
 import ctypes
 import os
 import socket
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 
@@ -11,6 +12,7 @@ class Gpu:
     entry: str  # what CUDA_VISIBLE_DEVICES must be to show this one alone
     uuid: str
     name: str
+    memory: int | None = None  # bytes in all, which unlike the free ones are known without a context
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,18 @@ def visible_gpus() -> list[Gpu]:
         driver.cuDeviceGet(ctypes.byref(device), ordinal)
         driver.cuDeviceGetUuid_v2(uuid, device)  # unlike the first version, it tells MIG instances apart
         driver.cuDeviceGetName(name, len(name), device)
+        memory = ctypes.c_size_t()
+        driver.cuDeviceTotalMem_v2(ctypes.byref(memory), device)
         entry = inherited.split(",")[ordinal].strip() if inherited else str(ordinal)
-        gpus.append(Gpu(entry, uuid.raw.hex(), name.value.decode()))
+        gpus.append(Gpu(entry, uuid.raw.hex(), name.value.decode(), memory.value))
     return gpus
 
 
 def take_seat(rank: int, place: int, gpus: list[Gpu]) -> Seat:
     """`place` counts the workers of one node from 0."""
     return Seat(rank, socket.gethostname(), gpus[place % len(gpus)] if gpus else None)
+
+
+def least_memory(seats: Iterable[Seat]) -> int | None:
+    """The bytes of the smallest GPU, or None on CPUs."""
+    return min((seat.gpu.memory for seat in seats if seat.gpu and seat.gpu.memory), default=None)

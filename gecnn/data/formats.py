@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from gecnn.data.prepared import Labelled
 
 CIFAR_BATCHES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")
+CIFAR100_BATCHES = ("train", "test")
 CIFAR_PIXELS = 3 * 32 * 32
 
 
@@ -36,20 +37,7 @@ def read_mnist(files: Sequence[Path]) -> tuple[Labelled, Labelled]:
 
 def read_cifar(files: Sequence[Path]) -> tuple[Labelled, Labelled]:
     """From the six batches in order, or from the one archive that holds them."""
-    if len(files) == 1:
-        with tarfile.open(files[0]) as archive:
-            members = ((Path(member.name), archive.extractfile(member)) for member in archive)
-            found = {
-                path.stem: (path, file.read())
-                for path, file in members
-                if file and path.stem in CIFAR_BATCHES
-            }
-        if missing := [name for name in CIFAR_BATCHES if name not in found]:
-            raise ValueError(f"{files[0].name} lacks {missing[0]}")
-        contents = [found[name] for name in CIFAR_BATCHES]
-    else:
-        contents = [(path, path.read_bytes()) for path in files]
-    batches = [_cifar_batch(path, content) for path, content in contents]
+    batches = [_cifar_batch(*batch, 1, b"labels") for batch in _contents(files, CIFAR_BATCHES)]
     sizes = [len(batch.labels) for batch in batches]
     if min(sizes) < max(sizes):
         raise ValueError(f"{CIFAR_BATCHES[sizes.index(min(sizes))]} has fewer images than the other batches")
@@ -57,19 +45,36 @@ def read_cifar(files: Sequence[Path]) -> tuple[Labelled, Labelled]:
     return Labelled(np.concatenate(images), np.concatenate(labels)), batches[-1]
 
 
-def _cifar_batch(path: Path, content: bytes) -> Labelled:
+def read_cifar100(files: Sequence[Path]) -> tuple[Labelled, Labelled]:
+    """A binary record has its coarse label before the fine one."""
+    train, test = (_cifar_batch(*batch, 2, b"fine_labels") for batch in _contents(files, CIFAR100_BATCHES))
+    return train, test
+
+
+def _contents(files: Sequence[Path], names: Sequence[str]) -> list[tuple[Path, bytes]]:
+    if len(files) > 1:
+        return [(path, path.read_bytes()) for path in files]
+    with tarfile.open(files[0]) as archive:
+        members = ((Path(member.name), archive.extractfile(member)) for member in archive)
+        found = {path.stem: (path, file.read()) for path, file in members if file and path.stem in names}
+    if missing := [name for name in names if name not in found]:
+        raise ValueError(f"{files[0].name} lacks {missing[0]}")
+    return [found[name] for name in names]
+
+
+def _cifar_batch(path: Path, content: bytes, label_bytes: int, label_key: bytes) -> Labelled:
     try:
         if path.suffix == ".bin":
-            records = np.frombuffer(content, np.uint8).reshape(-1, 1 + CIFAR_PIXELS)
-            pixels, labels = records[:, 1:], records[:, 0]
+            records = np.frombuffer(content, np.uint8).reshape(-1, label_bytes + CIFAR_PIXELS)
+            pixels, labels = records[:, label_bytes:], records[:, label_bytes - 1]
         else:
-            pixels, labels = _scan_pickle(content)
+            pixels, labels = _scan_pickle(content, label_key)
     except ValueError as error:
         raise ValueError(f"{path.name} is cut short, or is not a CIFAR batch") from error
     return Labelled(pixels.reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1), labels)
 
 
-def _scan_pickle(content: bytes) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
+def _scan_pickle(content: bytes, label_key: bytes) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     """Pick the pixels and labels from a pickle's constants. Unpickling could run any code in the file."""
     constants = [
         code.name == "NEWTRUE" if code.name in ("NEWTRUE", "NEWFALSE") else value
@@ -84,6 +89,6 @@ def _scan_pickle(content: bytes) -> tuple[NDArray[np.uint8], NDArray[np.uint8]]:
     longest = max(texts, key=lambda place: len(texts[place]))
     fortran = next((value for value in constants[longest::-1] if isinstance(value, bool)), False)
     pixels = np.frombuffer(texts[longest], np.uint8).reshape(-1, CIFAR_PIXELS, order="F" if fortran else "C")
-    key = list(texts)[list(texts.values()).index(b"labels")]
+    key = list(texts)[list(texts.values()).index(label_key)]
     labels = [value for value in constants[key:] if type(value) is int][: len(pixels)]
     return pixels, np.array(labels).reshape(len(pixels))

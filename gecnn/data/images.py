@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from gecnn.errors import InputError
+from gecnn.errors import InputError, Interrupted
 
 PREPROCESSING = (
     "An image is turned upright by its EXIF orientation, 16-bit values keep their upper byte, "
@@ -97,6 +97,21 @@ def conform(image: Image.Image, shape: tuple[int, int, int]) -> NDArray[np.uint8
     return np.array(image).reshape(shape)
 
 
+def conform_arrays(images: NDArray[np.uint8], shape: tuple[int, int, int]) -> Iterator[NDArray[np.uint8]]:
+    """Each of some NHWC images, as if it had come from a file."""
+    for image in images:
+        if image.shape == shape:
+            yield image
+        else:
+            yield conform(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image), shape)
+
+
+def scaled(size: tuple[int, int], side: int) -> tuple[int, int]:
+    """A height and width in the same proportion, the longer of which is `side`."""
+    height, width = (max(1, round(length * side / max(size))) for length in size)
+    return height, width
+
+
 @contextmanager
 def _opened(path: Path, least_side: int) -> Iterator[tuple[Image.Image, tuple[int, int]]]:
     """The upright 8-bit image, which a JPEG gives at a fraction of its size, and its full size."""
@@ -121,6 +136,8 @@ def _opened(path: Path, least_side: int) -> Iterator[tuple[Image.Image, tuple[in
         raise InputError(
             f"cannot read the image {path}: it is damaged, or not one of {', '.join(FORMATS)}"
         ) from error
+    except Interrupted:
+        raise
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read the image {path}: {cause}") from error

@@ -2,21 +2,25 @@
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+import math
+import os
+import struct
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import safetensors.numpy
+import safetensors
 from numpy.typing import NDArray
 
-from gecnn.errors import InputError
+from gecnn.errors import GecnnError, InputError
 from gecnn.experiment import Data
 from gecnn.network.layers import Shape
-from gecnn.storage import write_atomically
+from gecnn.storage import PARTIAL
 
 SPLITS = ("train", "validation", "test")
+UNEVEN = 3  # times as many training images in the largest class as in the smallest
 
 
 class Labelled(NamedTuple):
@@ -27,6 +31,13 @@ class Labelled(NamedTuple):
         return Labelled(self.images[start:stop], self.labels[start:stop])
 
 
+class Stream(NamedTuple):
+    """A split whose images are not all in memory."""
+
+    blocks: Iterable[NDArray[np.uint8]]
+    labels: NDArray[Any]
+
+
 @dataclass(frozen=True)
 class Header:
     image: Shape
@@ -34,18 +45,14 @@ class Header:
     sizes: Mapping[str, int]
     fingerprint: str  # SHA-256 of every split's shape, pixels and labels
     uneven: bool = False  # whether the classes differ so much in size that plain accuracy misleads
+    notes: tuple[str, ...] = ()  # what was done to a user's own images
 
     @property
     def classes(self) -> int:
         return len(self.class_names)
 
     def used(self, settings: Data) -> dict[str, int]:
-        """How many of each split's first images an experiment uses."""
-        limits = settings.train_images, settings.validation_images, None
-        return {
-            name: min(self.sizes[name], limit or self.sizes[name])
-            for name, limit in zip(SPLITS, limits, strict=True)
-        }
+        return used_sizes(self.sizes, settings)
 
     def describe(self, settings: Data) -> str:
         train, validation, test = self.used(settings).values()
@@ -55,19 +62,63 @@ class Header:
         )
 
 
+def used_sizes(sizes: Mapping[str, int], settings: Data) -> dict[str, int]:
+    """How many of each split's first images an experiment uses."""
+    limits = settings.train_images, settings.validation_images, None
+    return {name: min(sizes[name], limit or sizes[name]) for name, limit in zip(SPLITS, limits, strict=True)}
+
+
 def write_prepared(path: Path, splits: Sequence[Labelled], class_names: Sequence[str]) -> None:
-    arrays: dict[str, NDArray[Any]] = {}
-    for name, (images, labels) in zip(SPLITS, splits, strict=True):
-        arrays[f"{name}_images"], arrays[f"{name}_labels"] = (
-            np.ascontiguousarray(images),
-            labels.astype("<i8"),
-        )
-    digest = hashlib.sha256()
-    for array in arrays.values():
-        digest.update(str(array.shape).encode())
-        digest.update(array.data)
-    metadata = {"fingerprint": digest.hexdigest(), "classes": json.dumps(list(class_names))}
-    write_atomically(path, safetensors.numpy.save(arrays, metadata))
+    streams = [Stream([images], labels) for images, labels in splits]
+    write_streams(path, streams, splits[0].images.shape[1:], class_names)
+
+
+def write_streams(
+    path: Path, splits: Sequence[Stream], image: Shape, class_names: Sequence[str], notes: Sequence[str] = ()
+) -> None:
+    """The safetensors library would want all of it in memory, twice."""
+    digest, tensors = hashlib.sha256(), _tensors([len(split.labels) for split in splits], image)
+
+    def header() -> bytes:
+        texts = {"classes": json.dumps(list(class_names)), "notes": json.dumps(list(notes))}
+        text = json.dumps({"__metadata__": {"fingerprint": digest.hexdigest(), **texts}, **tensors}).encode()
+        text += b" " * (-len(text) % 8)
+        return struct.pack("<Q", len(text)) + text
+
+    start, partial = len(header()), path.with_name(path.name + PARTIAL)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            for name, (blocks, labels) in zip(SPLITS, splits, strict=True):
+                for key, parts in (f"{name}_images", blocks), (f"{name}_labels", [labels.astype("<i8")]):
+                    digest.update(str(tensors[key]["shape"]).encode())
+                    file.seek(start + tensors[key]["data_offsets"][0])
+                    for part in map(np.ascontiguousarray, parts):
+                        digest.update(part.data)
+                        file.write(part.data)
+            file.seek(0)
+            file.write(header())
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise unwritable(path, error) from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def unwritable(path: Path, error: OSError) -> GecnnError:
+    return GecnnError(f"cannot write {path}: {error.strerror}. Make room, or choose another --data-dir")
+
+
+def _tensors(sizes: Sequence[int], image: Shape) -> dict[str, dict[str, Any]]:
+    """The table of contents. Labels come first, which keeps them aligned."""
+    tensors, end = {}, 0
+    for kind, dtype, width, tail in ("labels", "I64", 8, ()), ("images", "U8", 1, image):
+        for name, size in zip(SPLITS, sizes, strict=True):
+            start, end = end, end + size * math.prod(tail) * width
+            tensors[f"{name}_{kind}"] = {"dtype": dtype, "shape": (size, *tail), "data_offsets": (start, end)}
+    return tensors
 
 
 def read_header(path: Path) -> Header:
@@ -77,7 +128,21 @@ def read_header(path: Path) -> Header:
             metadata = file.metadata()
     except (safetensors.SafetensorError, OSError) as error:
         raise InputError(f"cannot read {path} ({error}); delete it, and it will be prepared again") from error
-    sizes = {name: shape[0] for name, shape in shapes.items()}
+    class_names = tuple(json.loads(metadata["classes"]))
+    counts = class_counts(path, len(class_names))["train"]
     return Header(
-        tuple(shapes["train"][1:]), tuple(json.loads(metadata["classes"])), sizes, metadata["fingerprint"]
+        tuple(shapes["train"][1:]),
+        class_names,
+        {name: shape[0] for name, shape in shapes.items()},
+        metadata["fingerprint"],
+        uneven=max(counts) >= UNEVEN * min(filter(None, counts), default=1),
+        notes=tuple(json.loads(metadata.get("notes", "[]"))),
     )
+
+
+def class_counts(path: Path, classes: int) -> dict[str, list[int]]:
+    with safetensors.safe_open(path, "numpy") as file:
+        return {
+            name: np.bincount(file.get_tensor(f"{name}_labels"), minlength=classes).tolist()
+            for name in SPLITS
+        }

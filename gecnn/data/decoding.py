@@ -1,0 +1,85 @@
+"""Decodes many image files in parallel, in their order and in bounded memory."""
+
+import os
+import statistics
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gecnn.data.collection import GREY_SPREAD, TEST, Survey
+from gecnn.data.images import inspect_image, load_image
+from gecnn.errors import InputError
+
+T = TypeVar("T")
+
+SURVEYED = 1000  # images, evenly spread, that settle the size and the channels
+THUMBNAIL = 32
+BATCH = 8  # files in a thread's task
+MAX_THREADS = 16
+MAX_FAULTS = 10  # unreadable files that one message names
+
+
+@dataclass(frozen=True)
+class ImageFiles:
+    files: Sequence[str]
+    folder: Path
+
+    def survey(self, splits: Sequence[int]) -> Survey:
+        files = [file for file, split in zip(self.files, splits, strict=True) if split != TEST]
+        count = min(len(files), SURVEYED)
+        sample = [files[place * len(files) // count] for place in range(count)]
+        sizes, thumbnails = zip(*_each(sample, lambda path: inspect_image(path, THUMBNAIL)), strict=True)
+        height, width = (statistics.median_low(lengths) for lengths in zip(*sizes, strict=True))
+        notes = []
+        if len(set(sizes)) > 1:
+            least, most = ("x".join(map(str, pick(sizes, key=sum))) for pick in (min, max))
+            notes.append(f"the images differ in size, from {least} to {most}, and are stretched to one")
+        return Survey((height, width), bool(np.ptp(thumbnails, axis=-1).max() > GREY_SPREAD), notes)
+
+    def load(self, shape: tuple[int, int, int]) -> Generator[NDArray[np.uint8], None, None]:
+        return _each(self.files, lambda path: load_image(path, shape))
+
+    def name(self, index: int) -> str:
+        return os.path.relpath(self.files[index], self.folder)
+
+
+def _each(files: Sequence[str], read: Callable[[Path], T]) -> Generator[T, None, None]:
+    """Reading goes on after a fault, so that a user need not find the bad files one run at a time."""
+
+    def attempt(file: str) -> T | InputError:
+        try:
+            return read(Path(file))
+        except InputError as error:
+            return InputError(str(error))  # without the traceback, which holds the image
+
+    # Threads, since an MPI rank may not fork. Pillow releases the GIL while it decodes and resizes.
+    threads, faults = min(len(os.sched_getaffinity(0)), MAX_THREADS), []
+    pool = ThreadPoolExecutor(threads)
+
+    def results() -> Iterator[T | InputError]:
+        pending: deque[Future[list[T | InputError]]] = deque()
+        for start in range(0, len(files), BATCH):
+            pending.append(pool.submit(list, map(attempt, files[start : start + BATCH])))
+            if len(pending) > 2 * threads:
+                yield from pending.popleft().result()
+        for future in pending:
+            yield from future.result()
+
+    try:
+        for result in results():
+            if isinstance(result, InputError):
+                faults.append(str(result))
+                if len(faults) == MAX_FAULTS:
+                    break
+            elif not faults:
+                yield result
+    finally:
+        pool.shutdown(cancel_futures=True)
+    if faults:
+        raise InputError(f"{'; '.join(faults)}. Mend or remove {'them' if faults[1:] else 'it'}")
