@@ -1,5 +1,6 @@
 import gzip
 import hashlib
+import json
 import os
 import pickle
 import socket
@@ -12,11 +13,12 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 from gecnn.data.formats import CIFAR_BATCHES
 from gecnn.data.prepared import read_header
 from gecnn.data.sources import prepare
+from gecnn.data.standard import SOURCES, find_files
 from gecnn.errors import InputError
 from gecnn.experiment import Data
 from tests.support import refused
@@ -29,8 +31,8 @@ PIXELS, LABELS = (
 DIGITS = RANDOM.integers(256, size=(28, 9, 7), dtype="u1")
 
 
-def prepared(name, folder):
-    return prepare(Data(name=name), folder, folder / "spare", lambda text: None)
+def prepared(name, folder, **settings):
+    return prepare(Data(name=name, **settings), folder, folder / "spare", lambda text: None)
 
 
 def write_mnist(folder, suffix="", mark="-", digits=DIGITS):
@@ -118,6 +120,50 @@ def test_each_form_of_mnist_gives_the_same_images(below, suffix, mark, tmp_path)
     arrays = load_file(prepared("mnist", tmp_path))
     images = np.concatenate([arrays[f"{split}_images"] for split in ("validation", "train", "test")])
     assert (images[..., 0] == DIGITS).all()
+
+
+def test_mnist_and_fashion_mnist_are_never_taken_for_each_other(tmp_path):
+    write_mnist(tmp_path)
+    labels = tmp_path / "t10k-labels-idx1-ubyte"
+    labels.write_bytes(labels.read_bytes()[:8] + bytes([9, 2, 1, 1, 6, 1, 4, 6]))  # boot, pullover, trousers
+    assert read_header(prepared("fashion-mnist", tmp_path)).class_names[9] == "Ankle boot"
+    assert not find_files(SOURCES["mnist"], tmp_path)
+    labels.write_bytes(labels.read_bytes()[:8] + bytes([7, 2, 1, 0, 4, 1, 4, 9]))
+    assert find_files(SOURCES["mnist"], tmp_path) and not find_files(SOURCES["fashion-mnist"], tmp_path)
+
+
+@pytest.mark.parametrize("archived", [False, True])
+@pytest.mark.parametrize("form", ["binary", "python"])
+def test_cifar100_has_its_fine_labels(form, archived, tmp_path):
+    (folder := tmp_path / "unpacked" / f"cifar-100-{form}").mkdir(parents=True)
+    fine = LABELS[:2] * 11
+    for name, pixels, coarse, labels in zip(("train", "test"), PIXELS, LABELS[2:], fine, strict=False):
+        if form == "binary":
+            (folder / f"{name}.bin").write_bytes(np.column_stack([coarse, labels, pixels]).tobytes())
+        else:
+            batch = {"coarse_labels": coarse.tolist(), "fine_labels": labels.tolist(), "data": pixels}
+            (folder / name).write_bytes(pickle.dumps(batch, 2))
+    with tarfile.open(tmp_path / f"{folder.name}.tar.gz", "w:gz") as tar:
+        tar.add(folder, folder.name)
+    arrays = load_file(path := prepared("cifar100", tmp_path if archived else folder.parent))
+    assert (arrays["test_images"].transpose(0, 3, 1, 2).reshape(8, -1) == PIXELS[1]).all()
+    assert (arrays["test_labels"] == fine[1]).all() and (arrays["train_labels"] == fine[0, 2:]).all()
+    assert read_header(path).class_names[::99] == ("apple", "worm")
+
+
+def test_a_standard_set_can_be_resized(tmp_path):
+    write_mnist(tmp_path, digits=DIGITS.repeat(2, 1).repeat(2, 2))
+    assert read_header(prepared("mnist", tmp_path)).image == (18, 14, 1)
+    assert (load_file(prepared("mnist", tmp_path, image_size=9))["test_images"][..., 0] == DIGITS[20:]).all()
+
+
+def test_a_file_that_the_safetensors_library_wrote_is_still_read(tmp_path):
+    arrays = load_file(path := prepared("fashion-sample", tmp_path))
+    header = read_header(path)
+    metadata = {"fingerprint": header.fingerprint, "classes": json.dumps(header.class_names)}
+    save_file(arrays, tmp_path / "earlier", metadata)
+    assert read_header(tmp_path / "earlier") == header
+    assert header.fingerprint.startswith("68fe8d3adefb8d71f1df")  # released checkpoints hold it
 
 
 def test_a_pickle_is_never_run(tmp_path):
