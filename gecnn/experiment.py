@@ -25,6 +25,7 @@ MODERN: Settings = {
     "training.learning_rate": 0.17,
     "training.early_stopping": False,
     "final.reruns": 1,
+    "cluster.slots": 3,  # its large batches nearly fill a GPU, and each slot keeps memory for them
 }
 
 

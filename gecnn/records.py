@@ -32,6 +32,11 @@ class Stage(StrEnum):
     DONE = "done"
 
 
+def stage_epochs(experiment: Experiment, stage: Stage) -> int:
+    later = {Stage.SELECTION: experiment.rerun_epochs, Stage.FINAL: experiment.final_epochs}
+    return later.get(stage, experiment.training.epochs)
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     outcome: Outcome

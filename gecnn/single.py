@@ -9,7 +9,7 @@ from gecnn.cluster.signals import Stop
 from gecnn.data.prepared import read_header
 from gecnn.data.sources import data_folder, prepare
 from gecnn.errors import GecnnError, InputError
-from gecnn.experiment import Experiment
+from gecnn.experiment import MAX_FLOPS, Experiment
 from gecnn.grammar.bnf import load_grammar
 from gecnn.network.reading import read_layers
 from gecnn.progress import Display
@@ -27,7 +27,9 @@ def train(text: str, experiment: Experiment, pool: Pool, stop: Stop, display: Di
         with stop.at_once():
             data = prepare(experiment.data, data_folder(cluster.data_dir), Path(scratch), display.say)
         header, grammar = read_header(data), load_grammar("paper")
-        space = NetworkSpace(grammar, header.image, header.classes, search.max_parameters, search.max_flops)
+        space = NetworkSpace(
+            grammar, header.image, header.classes, search.max_parameters, search.max_flops or MAX_FLOPS
+        )
         if (phenotype := space.judge((text,))).outcome is not Outcome.OK:
             raise InputError(f"this network cannot be trained on {experiment.data.name}: {phenotype.reason}")
         crew = Crew(pool, seats, Setup(experiment, grammar, Path(scratch), data), stop, display.say)

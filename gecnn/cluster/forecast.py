@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable
 
-from gecnn.records import Candidate, Stage
+from gecnn.records import Candidate, Stage, stage_epochs
 from gecnn.search.campaign import Campaign
 
 ALONE = 1.6  # one training by itself keeps an H100 only 63% busy
 MARGIN = 1.1
+WITH_VALIDATION = 1.15  # the cost of an epoch that trains on those images instead of scoring them
 
 
 class Forecast:
@@ -36,6 +37,7 @@ class Forecast:
 
         costs = {(c.run, c.index): c.result.seconds for c in campaign.finalists if c.result}
         stretch, final = experiment.final_epochs / experiment.training.epochs, experiment.final
+        stretch *= WITH_VALIDATION if experiment.modern else 1
         dearest = max(costs.values(), default=0.0)
         finals = spread([dearest * stretch] * final.retrain)
         if campaign.stage is Stage.SEARCH:
@@ -43,8 +45,9 @@ class Forecast:
             unbred = sum(max(0, budget - len(run.candidates)) for run in campaign.runs if not run.exhausted)
             trainings = under_way + unbred * (self.trainings + under_way) / bred
             search = max(dearest * bool(trainings), trainings * self.seconds / self.trainings / devices)
-            return MARGIN * (search + spread([*costs.values()] * final.reruns * (len(costs) > 1)) + finals)
-        epochs = experiment.training.epochs if campaign.stage is Stage.SELECTION else experiment.final_epochs
+            reruns = [cost * experiment.rerun_epochs / experiment.training.epochs for cost in costs.values()]
+            return MARGIN * (search + spread(reruns * final.reruns * (len(costs) > 1)) + finals)
+        epochs = stage_epochs(experiment, campaign.stage)
         rest = spread(
             [
                 costs[again.run, again.index] * (epochs - again.passed) / experiment.training.epochs

@@ -10,7 +10,7 @@ from gecnn.cluster.crew import Crew, Ticket
 from gecnn.cluster.forecast import Forecast
 from gecnn.errors import GecnnError
 from gecnn.progress import Display, Progress
-from gecnn.records import Candidate, Outcome, Record, Retraining, Stage, Trial
+from gecnn.records import Candidate, Outcome, Record, Retraining, Stage, Trial, stage_epochs
 from gecnn.search.campaign import Campaign
 from gecnn.search.clock import cost
 from gecnn.training.job import Finished, Job, Passed, Saved, training_seed
@@ -69,12 +69,13 @@ class Master:
             key,
             candidate.genome,
             seed=training_seed(experiment.search.seed, candidate.network, trial.run, stage, repeat),
-            epochs=experiment.final_epochs if final else experiment.training.epochs,
+            epochs=stage_epochs(experiment, stage),
             # On other hardware a training might fail a bar that the clock already knows it to have passed.
             bars=tuple(bar for bar in candidate.bars if bar[0] > trial.passed and trial is candidate),
             test=final,
             keep_weights=isinstance(trial, Retraining) and trial.keeps_weights,
             state=trial.state,
+            with_validation=final and experiment.modern,
         )
         self.trials[key] = trial
         # The runs stay level, and among jobs of about one age the longest starts first.

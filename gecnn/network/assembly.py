@@ -182,8 +182,11 @@ class _Fitter:
 
 def _pooling_to(shape: Shape, output: Shape) -> str | None:
     """The pooling with the smallest window that gives this height and width, if any does."""
-    for padding, window in ("same", lambda n, m: -(-n // m)), ("valid", lambda n, m: n // (m + 1) + 1):
-        windows = [(side, window(side, wanted)) for side, wanted in zip(shape[:2], output, strict=False)]
+    for padding in "same", "valid":
+        windows = [
+            (side, -(-side // wanted) if padding == "same" else side // (wanted + 1) + 1)
+            for side, wanted in zip(shape[:2], output, strict=False)
+        ]
         if tuple(pooled(side, size, padding)[0] for side, size in windows) == output[:2]:
             return f"AveragePooling2D {windows[0][1]}x{windows[1][1]} {padding}"
     return None

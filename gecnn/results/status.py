@@ -55,7 +55,7 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
     yield from _table("Best on validation", summary["best"])
     yield from _table(f"Pareto front of fitness and {settings['search.second_objective']}", summary["pareto"])
     finalists = sorted(summary["finalists"], key=lambda row: -row["mean_fitness"])
-    yield from _table("Finalists, by their mean over several seeds", finalists, "mean_fitness")
+    yield from _table("Finalists, by their mean after reruns", finalists, "mean_fitness")
     if summary["failures"]:
         yield "\nFailures"
     for reason, count in list(summary["failures"].items())[:SHOWN_FAILURES]:
@@ -68,5 +68,7 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
             f"Test accuracy after {test['epochs']} epochs, {len(test['accuracies'])} of "
             f"{settings['final.retrain']} trainings: mean {test['mean']:.2%}{spread}, best {test['best']:.2%}"
         )
+        if settings["training.metric"] == "balanced" and test["balanced"] is not None:
+            yield f"Balanced test accuracy, which is what fitness measures here: {test['balanced']:.2%}"
         if paper := summary["paper"]:
             yield f"Lima and Pozo (2019) report: mean {paper['mean']:.2%}, best {paper['best']:.2%}"

@@ -7,10 +7,11 @@ from typing import Any
 from gecnn.checkpoint.layout import PENDING
 from gecnn.experiment import load_experiment
 from gecnn.grammar.bnf import load_grammar, parse_grammar
-from gecnn.records import Candidate, Outcome, Record, Stage
+from gecnn.records import Candidate, Confusion, Outcome, Record, Stage
 from gecnn.results.history import row
 from gecnn.search.campaign import leaders, mean_fitness
 from gecnn.search.pareto import pareto_front
+from gecnn.settling import FLIPS, METRIC
 
 SHOWN = 5
 PAPER = {"mnist": {"mean": 0.9878, "best": 0.9903}, "cifar10": {"mean": 0.7284, "best": 0.7634}}
@@ -21,6 +22,7 @@ INCIDENTAL = (
     "search.evaluations",
     "search.hours",
     "search.parallel",
+    "data.seed",
     "cluster.",
 )
 
@@ -64,7 +66,7 @@ def summarise(record: Record) -> dict[str, Any]:
 
 
 def _finalist(candidate: Candidate, record: Record) -> dict[str, Any]:
-    return {**row(candidate), "mean_fitness": mean_fitness(candidate, record.retrainings)}
+    return {**row(candidate), "mean_fitness": mean_fitness(candidate, record.retrainings, record.experiment)}
 
 
 def _test(record: Record) -> dict[str, Any] | None:
@@ -72,14 +74,24 @@ def _test(record: Record) -> dict[str, Any] | None:
     scores = [result.test for result in finals if result.test is not None]
     if not (record.winner and scores):
         return None
+    balanced = [_balanced(result.confusion) for result in finals if result.confusion]
     return {
         "accuracies": scores,
         "mean": fmean(scores),
         "deviation": stdev(scores) if len(scores) > 1 else None,
         "best": max(scores),
+        "balanced": fmean(balanced) if balanced else None,
         "epochs": record.experiment.final_epochs,
         "weights": finals[0].weights or None,
     }
+
+
+def _balanced(confusion: Confusion) -> float:
+    """The mean over the classes of the share of each that was recognised."""
+    sizes = Counter[int]()
+    for truth, _, count in confusion:
+        sizes[truth] += count
+    return sum(count / sizes[truth] for truth, guess, count in confusion if truth == guess) / len(sizes)
 
 
 def _follows_the_paper(record: Record) -> bool:
@@ -87,7 +99,7 @@ def _follows_the_paper(record: Record) -> bool:
     if name not in PAPER or record.budget not in PAPER_BUDGETS:
         return False
     preset = load_experiment(name)
-    wanted = {**preset.settings(), "final.epochs": preset.final_epochs}
+    wanted = {**preset.settings(), METRIC: "accuracy", FLIPS: False, "final.epochs": preset.final_epochs}
     settings["final.epochs"] = record.experiment.final_epochs
     same = all(settings[key] == value for key, value in wanted.items() if not key.startswith(INCIDENTAL))
     return same and parse_grammar(record.grammar) == load_grammar("paper")

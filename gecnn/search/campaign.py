@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from gecnn.experiment import Experiment
 from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
 from gecnn.search.clock import Run
 from gecnn.search.engines import make_engine
@@ -29,14 +30,17 @@ def leaders(candidates: Iterable[Candidate], count: int) -> list[Candidate]:
     return heapq.nlargest(count, best.values(), key=merit)
 
 
-def mean_fitness(candidate: Candidate, retrainings: Iterable[Retraining]) -> float:
-    """Over its training in the search and those of the selection. One that failed counts as zero."""
+def mean_fitness(candidate: Candidate, retrainings: Iterable[Retraining], experiment: Experiment) -> float:
+    """Over its reruns, and its training in the search if that was as long. One that failed counts as zero."""
     reruns = [
         again
         for again in retrainings
         if again.stage is Stage.SELECTION and (again.run, again.index) == (candidate.run, candidate.index)
     ]
-    return fmean(trial.result.fitness or 0.0 for trial in (candidate, *reruns) if trial.result)
+    results = [again.result for again in reruns if again.result]
+    if candidate.result and (experiment.rerun_epochs == experiment.training.epochs or not results):
+        results.append(candidate.result)
+    return fmean(result.fitness or 0.0 for result in results)
 
 
 class Campaign:
@@ -151,7 +155,9 @@ class Campaign:
         self._enter(Stage.SELECTION, self.finalists, reruns)
 
     def _crown(self) -> None:
-        self.winner = max(self.finalists, key=lambda c: mean_fitness(c, self.retrainings), default=None)
+        self.winner = max(
+            self.finalists, key=lambda c: mean_fitness(c, self.retrainings, self.experiment), default=None
+        )
         self._enter(Stage.FINAL, [self.winner] if self.winner else [], self.experiment.final.retrain)
 
     def _enter(self, stage: Stage, candidates: Sequence[Candidate], repeats: int) -> None:

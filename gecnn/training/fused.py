@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from gecnn.network.assembly import Network
 from gecnn.network.layers import Layer
+from gecnn.training.kernels.activations import CODES
 from gecnn.training.kernels.dropout import dropout
 from gecnn.training.kernels.patches import patch_convolution
 from gecnn.training.kernels.sums import column_sums
@@ -91,15 +92,29 @@ def _pooled(tail: Tail, layer: Layer) -> Tail:
     )
 
 
+def fusable(network: Network) -> bool:
+    """Whether it has only the paper's layers, which are those that the kernels cover."""
+
+    def covered(layer: Layer) -> bool:
+        if layer.kind == "Conv2D":
+            return [*layer.stated] == ["filters", "kernel_size", "activation"] and layer.values[
+                "activation"
+            ] in CODES
+        return layer.kind in (*POOLS, "Dropout") or (
+            layer.kind == "Dense" and "activation" not in layer.stated
+        )
+
+    return all(covered(node.layer) for node in network.nodes)
+
+
 def fuse(network: Network, model: nn.Sequential, generator: torch.Generator, steps: Tensor) -> nn.Sequential:
     """The same function, with the same parameters in the same order.
 
     A parameter may be flattened after its first axis and padded with zeros, and so may the output.
     `steps` counts the optimiser's steps, and gives each its own dropout masks.
     """
-    last_dense = max(place for place, layer in enumerate(network.layers) if layer.kind == "Dense")
     fused: list[nn.Module] = []
-    for place, (layer, module) in enumerate(zip(network.layers, model, strict=True)):
+    for place, ((layer, *_), module) in enumerate(zip(network.nodes, model, strict=True)):
         parameters = [parameter.detach() for parameter in module.parameters()]
         if layer.kind == "Conv2D":
             tail = Tail(layer.values["activation"])
@@ -110,8 +125,6 @@ def fuse(network: Network, model: nn.Sequential, generator: torch.Generator, ste
             fused.append(Pooling(_pooled(Tail("linear"), layer)))
         elif layer.kind == "Dropout":
             fused.append(Dropout(layer.values["rate"], generator, steps))
-        elif layer.kind == "Dense":
-            fused.append(Dense(parameters[0], parameters[1], gives_classes=place == last_dense))
         else:
-            fused.append(module)
+            fused.append(Dense(parameters[0], parameters[1], gives_classes=place == network.head))
     return nn.Sequential(*fused)

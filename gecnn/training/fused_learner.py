@@ -1,38 +1,40 @@
-"""The learner of a GPU: Triton kernels in bfloat16, over float32 master weights."""
+"""The paper's recipe on a GPU: Triton kernels in bfloat16, over float32 master weights."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from gecnn.network.assembly import Network
 from gecnn.training.fused import fuse
 from gecnn.training.kernels.adam import adam_step
 from gecnn.training.kernels.loss import loss_gradient
-from gecnn.training.learner import BETAS, EPSILON, Learner
+from gecnn.training.learner import Course, standalone
+from gecnn.training.modules import channels_first, channels_last
+from gecnn.training.paper import BETAS, EPSILON, PaperLearner
 
 
-class FusedLearner(Learner):
+class FusedLearner(PaperLearner):
     fused = True
 
-    def __init__(
-        self,
-        network: Network,
-        learning_rate: float,
-        generator: torch.Generator,
-        dtype: torch.dtype = torch.bfloat16,
-    ) -> None:
-        super().__init__(network, learning_rate, generator)
-        self._compute_with(self.master.to(dtype))
+    def __init__(self, network: Network, course: Course, generator: torch.Generator) -> None:
+        super().__init__(network, course, generator)
+        self._compute_with(self.master.to(course.precision))
 
-    def _adapt(
-        self, network: Network, model: nn.Sequential, generator: torch.Generator
-    ) -> tuple[nn.Sequential, Tensor]:
-        steps = torch.zeros((), dtype=torch.int32, device=generator.device)
-        return fuse(network, model, generator, steps), steps
+    def _prepare(self) -> list[Tensor]:
+        self.shapes = {name: channels_last(tensor).shape for name, tensor in self.model.named_parameters()}
+        self.model = fuse(self.network, self.model, self.generator, self.steps)
+        return list(self.model.parameters())
 
-    def _gradients(self, logits: Tensor, labels: Tensor) -> list[Tensor]:
-        return list(torch.autograd.grad(logits, self.parameters, loss_gradient(logits, labels, self.classes)))
+    def _gradients(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(logits, self.parameters, loss_gradient(logits, labels, self.classes))
 
     def _update(self, gradient: Tensor) -> None:
         adam_step(
             self.master, self.working, gradient, self.moments, self.steps, self.learning_rate, BETAS, EPSILON
         )
+
+    def weights(self) -> dict[str, Tensor]:
+        weights = {}
+        for (name, shape), stored in zip(self.shapes.items(), self._split(self.master.cpu()), strict=True):
+            unpadded = stored.reshape(len(stored), -1)[: shape[0], : shape[1:].numel()]
+            weights[name] = standalone(channels_first(unpadded.reshape(shape)))
+        return weights

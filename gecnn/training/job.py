@@ -43,6 +43,7 @@ class Job:
     test: bool = False
     keep_weights: bool = False
     state: str = ""
+    with_validation: bool = False  # those images are trained on too, and so give no fitness
 
     def tokens(self, grammar: Grammar) -> Tokens:
         return (self.source,) if isinstance(self.source, str) else derive(grammar, self.source) or ()

@@ -1,40 +1,58 @@
-"""A model with its optimiser: one step of the paper's recipe, and predictions."""
+"""A model with its optimiser: what every recipe's learner has."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
+from gecnn.experiment import Training
 from gecnn.network.assembly import Network
-from gecnn.training.elu import replace_elus
 from gecnn.training.modules import build, channels_first, channels_last
+from gecnn.training.statistics import Statistics
+from gecnn.training.sweep import Batch
 
-BETAS, EPSILON = (0.9, 0.999), 1e-7
+
+@dataclass(frozen=True)
+class Course:
+    """What one training is to be."""
+
+    settings: Training
+    statistics: Statistics
+    images: int
+    batch: int
+    epochs: int
+    precision: torch.dtype  # of convolutions and matrix products
 
 
-class Learner:
-    """Plain torch in float32. All parameters are views of one flat buffer, so Adam is one operation.
+class Learner(ABC):
+    """The float32 weights that it trains are views of one flat buffer, so an update takes few operations.
 
     No method but `weights` reads a value back from the device, so a CUDA graph can capture them.
     """
 
-    fused = False
+    fused = False  # whether it computes with the Triton kernels, which need no generator
 
-    def __init__(self, network: Network, learning_rate: float, generator: torch.Generator) -> None:
-        self.learning_rate, self.classes = learning_rate, network.shapes[-1][0]
-        model = build(network, generator)
-        self.shapes = {name: channels_last(tensor).shape for name, tensor in model.named_parameters()}
-        self.model, self.steps = self._adapt(network, model, generator)
-        self.parameters = list(self.model.parameters())
-        self.master = _flatten([parameter.detach() for parameter in self.parameters])
-        self.moments = torch.zeros_like(self.master), torch.zeros_like(self.master)
+    def __init__(self, network: Network, course: Course, generator: torch.Generator) -> None:
+        self.network, self.course, self.generator = network, course, generator
+        self.classes = network.shapes[-1][0]
+        self.steps = torch.zeros((), dtype=torch.int32 if self.fused else None, device=generator.device)
+        self.model = build(network, generator, course.settings.recipe == "modern")
+        course.statistics.calibrate(self.model)
+        self.parameters = self._prepare()
+        self.master = flatten([parameter.detach() for parameter in self.parameters])
         self._compute_with(self.master)
 
-    def _adapt(
-        self, network: Network, model: nn.Sequential, generator: torch.Generator
-    ) -> tuple[nn.Sequential, Tensor]:
-        if generator.device.type == "cpu":
-            replace_elus(model)
-        return model, torch.zeros((), device=generator.device)
+    @abstractmethod
+    def _prepare(self) -> list[Tensor]:
+        """Make the model fit for this learner, and give the parameters to be trained."""
+
+    @property
+    @abstractmethod
+    def images_per_epoch(self) -> int: ...
+
+    @abstractmethod
+    def step(self, batch: Batch) -> None: ...
 
     def _compute_with(self, flat: Tensor) -> None:
         self.working = flat
@@ -45,45 +63,22 @@ class Learner:
         parts = flat.split([parameter.numel() for parameter in self.parameters])
         return [part.view(channels_last(p).shape) for part, p in zip(parts, self.parameters, strict=True)]
 
-    def step(self, images: Tensor, labels: Tensor) -> None:
-        gradient = _flatten(self._gradients(self.model.train()(images), labels))
-        self.steps += 1
-        self._update(gradient)
+    def _run(self, model: nn.Module, images: Tensor) -> Tensor:
+        half = self.course.precision is not torch.float32 and not self.fused
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=half, cache_enabled=False):
+            output: Tensor = model(images)
+        return output
 
-    def _gradients(self, logits: Tensor, labels: Tensor) -> list[Tensor]:
-        return list(torch.autograd.grad(functional.cross_entropy(logits, labels), self.parameters))
-
-    def _update(self, gradient: Tensor) -> None:
-        # What torch.optim.Adam(fused=True) calls, without the second that importing its compiler takes.
-        torch._fused_adam_(
-            [self.master],
-            [gradient],
-            [self.moments[0]],
-            [self.moments[1]],
-            [],
-            [self.steps],
-            lr=self.learning_rate,
-            beta1=BETAS[0],
-            beta2=BETAS[1],
-            weight_decay=0.0,
-            eps=EPSILON,
-            amsgrad=False,
-            maximize=False,
-        )
+    def _train(self, training: bool) -> nn.Sequential:
+        return self.model if self.model.training == training else self.model.train(training)
 
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:
-        output: Tensor = self.model.eval()(images)
-        return output[:, : self.classes]
+        return self._run(self._train(False), images)[:, : self.classes]
 
     def state(self) -> dict[str, Tensor]:
         """The very tensors that a step changes."""
-        return {
-            "master": self.master,
-            "first": self.moments[0],
-            "second": self.moments[1],
-            "steps": self.steps,
-        }
+        return {"master": self.master, "steps": self.steps, **dict(self.model.named_buffers())}
 
     def load(self, state: dict[str, Tensor]) -> None:
         for name, tensor in self.state().items():
@@ -91,15 +86,14 @@ class Learner:
         self.working.copy_(self.master)
 
     def weights(self) -> dict[str, Tensor]:
-        """The state_dict of the plain model that `build` makes."""
-        weights = {}
-        for (name, shape), stored in zip(self.shapes.items(), self._split(self.master.cpu()), strict=True):
-            unpadded = stored.reshape(len(stored), -1)[: shape[0], : shape[1:].numel()]
-            weights[name] = channels_first(unpadded.reshape(shape)).clone(
-                memory_format=torch.contiguous_format
-            )
-        return weights
+        """The state_dict of the plain model."""
+        return {name: standalone(tensor) for name, tensor in self.model.state_dict().items()}
 
 
-def _flatten(tensors: list[Tensor]) -> Tensor:
+def standalone(tensor: Tensor) -> Tensor:
+    """A copy that safetensors can store."""
+    return tensor.to("cpu", copy=True, memory_format=torch.contiguous_format).contiguous()
+
+
+def flatten(tensors: list[Tensor] | tuple[Tensor, ...]) -> Tensor:
     return torch.cat([channels_last(tensor).flatten() for tensor in tensors])

@@ -1,38 +1,27 @@
 """The training loop, written as a generator so that one thread can keep many slots busy."""
 
+import math
 import time
+from collections import Counter
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from gecnn import storage
-from gecnn.experiment import Training
 from gecnn.network.assembly import Network
 from gecnn.records import Outcome, Result
+from gecnn.training.bench import Bench, choose_learner
 from gecnn.training.job import Finished, Job, Passed, Report, derive_seed
-from gecnn.training.learner import Learner
+from gecnn.training.learner import standalone
+from gecnn.training.modules import channels_first, restore
 from gecnn.training.slots import Slot
-from gecnn.training.sweep import Split, Sweep
+from gecnn.training.sweep import Batch, Sweep
 
 BACKLOG = 3  # calls queued ahead of a stream: enough to bridge the host's work for other slots
 REPORT_SECONDS = 1.0
-
-
-@dataclass(frozen=True)
-class Bench:
-    """What all of a trainer's trainings share."""
-
-    settings: Training
-    train: Split
-    validation: Split
-    test: Split
-    learner: type[Learner]
-    folder: Path
-    platform: str
 
 
 class Loop:
@@ -45,9 +34,11 @@ class Loop:
         self.job, self.bench, self.slot = job, bench, slot
         slot.clear()
         self.generator = torch.Generator(slot.device).manual_seed(job.seed)
-        self.learner = bench.learner(network, bench.settings.learning_rate, self.generator)
-        self.correct = torch.zeros((), dtype=torch.long, device=slot.device)
-        self.curve: list[float] = []
+        self.course, self.modern = bench.course(job), bench.settings.recipe == "modern"
+        kind = choose_learner(network, bench.settings.recipe, bench.device)
+        self.learner = kind(network, self.course, self.generator)
+        self.correct = torch.zeros(self.learner.classes, dtype=torch.long, device=slot.device)  # by class
+        self.curve: list[float] = []  # NaN for an epoch without validation
         self.part = 0  # calls made in this epoch
         self.calls = 0  # calls known to have finished, or to be within the backlog
         self.seconds, self.started = 0.0, time.time()
@@ -57,34 +48,41 @@ class Loop:
         learner, job = self.learner, self.job
         start = self._stored_state() or {name: tensor.clone() for name, tensor in learner.state().items()}
         draws = None if self.learner.fused else self.generator
-        batch, dtype = self.bench.settings.batch_size, learner.working.dtype
-        training = Sweep(self.slot, self.bench.train, batch, dtype, learner.step, draws)
+        lessons, batch, dtype = self.bench.lessons(job), self.course.batch, learner.working.dtype
+        training = Sweep(self.slot, lessons, batch, dtype, learner.step, draws, learner.images_per_epoch)
         learner.load(start)  # undoes the rehearsals
         del start
         yield None
-        validation = self._scoring(self.bench.validation)
+        validation = None if job.with_validation else self._scoring()
         bars, reported = dict(job.bars), time.monotonic()
         while len(self.curve) < job.epochs:
             yield from self._train_epoch(training)
             finite = learner.master.isfinite().all()  # a NaN loss leaves NaN weights for good
-            self.curve.append((yield from self._score(validation)))
+            self.curve.append((yield from self._validate(validation)))
             epoch, self.part = len(self.curve), 0
             if not finite:
-                yield self._finish(Outcome.DIVERGED, f"the loss became NaN in epoch {epoch}")
+                yield Finished(
+                    job.key, self._result(Outcome.DIVERGED, f"the loss became NaN in epoch {epoch}")
+                )
                 return
             if max(self.curve) < bars.get(epoch, 0):
-                yield self._finish(Outcome.STOPPED, f"below {bars[epoch]:.4f} after epoch {epoch}")
+                yield Finished(
+                    job.key, self._result(Outcome.STOPPED, f"below {bars[epoch]:.4f} after epoch {epoch}")
+                )
                 return
             if epoch in bars or (epoch < job.epochs and time.monotonic() - reported > REPORT_SECONDS):
                 reported = time.monotonic()
                 yield Passed(job.key, epoch)
-        test = (yield from self._score(self._scoring(self.bench.test))) if job.test else None
-        yield self._finish(Outcome.OK, test=test)
+        result = self._result(Outcome.OK)
+        yield Finished(
+            job.key, (yield from self._conclude(result)) if job.test or job.keep_weights else result
+        )
 
     def _train_epoch(self, sweep: Sweep) -> Iterator[None]:
         epoch = len(self.curve)
         self.generator.manual_seed(derive_seed(self.job.seed, epoch))
-        sweep.order.copy_(torch.randperm(len(sweep.order), generator=self.generator, device=self.slot.device))
+        order = torch.randperm(self.course.images, generator=self.generator, device=self.slot.device)
+        sweep.order.copy_(order[: len(sweep.order)])
         while self.part < len(sweep.parts):
             self.generator.manual_seed(derive_seed(self.job.seed, epoch, self.part))
             sweep.run(self.part)
@@ -92,39 +90,60 @@ class Loop:
             yield from self.slot.settle(BACKLOG)
             self.calls += 1
 
-    def _scoring(self, split: Split) -> Sweep:
+    def _scoring(self) -> Sweep:
         learner, correct = self.learner, self.correct
 
-        def count(images: Tensor, labels: Tensor) -> None:
-            correct.add_((learner.logits(images).argmax(1) == labels).sum())
+        def count(batch: Batch) -> None:
+            correct.index_add_(
+                0, batch.labels, (learner.logits(batch.images).argmax(1) == batch.labels).long()
+            )
 
-        batch = self.bench.settings.batch_size * self.slot.scoring_batches
-        return Sweep(self.slot, split, batch, learner.working.dtype, count)
+        batch = self.course.batch * (1 if self.modern else self.slot.scoring_batches)
+        return Sweep(self.slot, self.bench.validation, batch, learner.working.dtype, count)
 
-    def _score(self, sweep: Sweep) -> Generator[None, None, float]:
+    def _validate(self, sweep: Sweep | None) -> Generator[None, None, float]:
+        if not sweep:
+            yield from self.slot.settle()
+            return math.nan
         self.correct.zero_()
         for part in range(len(sweep.parts)):
             sweep.run(part)
             yield from self.slot.settle(BACKLOG if part + 1 < len(sweep.parts) else 0)
             self.calls += 1
-        return int(self.correct) / len(sweep.order)
+        correct, labels = self.correct.cpu(), self.bench.validation.labels
+        if self.bench.settings.metric != "balanced":
+            return int(correct.sum()) / len(labels)
+        sizes = labels.cpu().bincount(minlength=len(correct))
+        return float((correct.double() / sizes)[sizes > 0].mean())
 
-    def _finish(self, outcome: Outcome, reason: str = "", test: float | None = None) -> Finished:
-        weights = ""
-        if self.job.keep_weights and outcome is Outcome.OK:
-            weights = storage.store(
-                self.bench.folder, "weights", safetensors.torch.save(self.learner.weights())
-            )
-        fitness = None if outcome is Outcome.DIVERGED else self.curve[-1]
+    def _conclude(self, result: Result) -> Generator[None, None, Result]:
+        """Keep the weights, and test them in the plain float32 model, which is the one that users export."""
+        weights, test = self.learner.weights(), self.bench.test
+        if self.job.test:
+            model, guesses = restore(self.learner.network, weights, self.modern, self.slot.device), []
+            for images in test.images.split(self.course.batch):
+                with torch.no_grad():
+                    guesses.append(model(channels_first(images / 255)).argmax(1))
+                yield from self.slot.settle()
+                self.calls += 1
+            cells = Counter(zip(test.labels.tolist(), torch.cat(guesses).tolist(), strict=True))
+            correct = sum(count for (truth, guess), count in cells.items() if truth == guess)
+            confusion = tuple(sorted((*cell, count) for cell, count in cells.items()))
+            result = replace(result, test=correct / len(test.labels), confusion=confusion)
+        if self.job.keep_weights:
+            name = storage.store(self.bench.folder, "weights", safetensors.torch.save(weights))
+            result = replace(result, weights=name)
+        return replace(result, seconds=self.seconds, ended=time.time())
+
+    def _result(self, outcome: Outcome, reason: str = "") -> Result:
+        curve = () if self.job.with_validation else tuple(self.curve)
+        fitness = curve[-1] if curve and outcome is not Outcome.DIVERGED else None
         timing = self.seconds, self.started, time.time()
-        result = Result(
-            outcome, fitness, tuple(self.curve), reason, test, weights, *timing, "", self.bench.platform
-        )
-        return Finished(self.job.key, result)
+        return Result(outcome, fitness, curve, reason, None, "", *timing, "", self.bench.device.platform)
 
     def save(self) -> str:
         """Store the state, and give its file's name."""
-        state = {name: tensor.cpu() for name, tensor in self.learner.state().items()}
+        state = {name: standalone(tensor) for name, tensor in self.learner.state().items()}
         state["curve"] = torch.tensor(self.curve, dtype=torch.float64)
         state["place"] = torch.tensor([self.part, self.seconds, self.started], dtype=torch.float64)
         state["layout"] = self._layout()

@@ -1,22 +1,12 @@
-"""A network as plain torch.nn: the reference, the CPU's model and the form of its weights."""
+"""A network as plain torch.nn: the reference, and the form of its weights."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor, nn
 
 from gecnn.network.assembly import Network
-from gecnn.network.layers import Shape, Values, pooled
-
-ACTIVATIONS: dict[str, Callable[[], nn.Module]] = {
-    "linear": nn.Identity,
-    "relu": nn.ReLU,
-    "elu": nn.ELU,
-    "selu": nn.SELU,
-    "tanh": nn.Tanh,
-    "sigmoid": nn.Sigmoid,
-}
+from gecnn.training.plan import make, plan
 
 
 def channels_last(tensor: Tensor) -> Tensor:
@@ -28,71 +18,51 @@ def channels_first(tensor: Tensor) -> Tensor:
     return tensor.permute(0, 3, 1, 2) if tensor.ndim == 4 else tensor
 
 
-class Dense(nn.Linear):
-    """Flattens by height, width and channel, as Keras does."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        return super().forward(channels_last(input).flatten(1))
-
-
-class AveragePooling(nn.AvgPool2d):
-    """On CUDA, torch's channels-last kernel forgets the padding in the gradient (its issue 188344)."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if input.is_cuda and self.padding != (0, 0):
-            input = input.clone(memory_format=torch.contiguous_format)
-        return super().forward(input)
-
-
 class Dropout(nn.Module):
     """Draws from its own candidate's generator, where nn.Dropout would share one with all others."""
 
+    LEVELS = 2**16
+
     def __init__(self, rate: float, generator: torch.Generator) -> None:
         super().__init__()
-        self.keep, self.generator = 1 - rate, generator
+        self.dropped, self.generator = min(round(rate * self.LEVELS), self.LEVELS - 1), generator
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training:
             return input
-        draws = torch.empty_like(input).uniform_(generator=self.generator)  # bernoulli_ is slower on a CPU
-        return input * draws.lt_(self.keep).div_(self.keep)
+        # Four values from each draw, since on a CPU drawing takes longer than the rest of the layer.
+        draws = input.new_empty(-(-input.numel() // 4), dtype=torch.int64)
+        levels = draws.random_(-(2**63), None, generator=self.generator).view(torch.int16)[: input.numel()]
+        kept = torch.empty_like(channels_last(input), memory_format=torch.contiguous_format)
+        torch.ge(levels.view(kept.shape), self.dropped - self.LEVELS // 2, out=kept)
+        return input * channels_first(kept.mul_(self.LEVELS / (self.LEVELS - self.dropped)))
 
 
-def _glorot(module: nn.Conv2d | nn.Linear, generator: torch.Generator) -> nn.Module:
-    assert module.bias is not None
-    nn.init.xavier_uniform_(module.weight, generator=generator)
-    nn.init.zeros_(module.bias)
-    return module
+def substitute(model: nn.Module, replacement: Callable[[nn.Module], nn.Module | None]) -> None:
+    for name, module in list(model.named_modules()):
+        if (other := replacement(module)) is not None:
+            model.set_submodule(name, other)
 
 
-def _convolution(values: Values, shape: Shape, generator: torch.Generator) -> nn.Module:
-    convolution = nn.Conv2d(shape[2], values["filters"], values["kernel_size"], device=generator.device)
-    return nn.Sequential(_glorot(convolution, generator), ACTIVATIONS[values["activation"]]())
+def build(network: Network, generator: torch.Generator, standardised: bool = False) -> nn.Sequential:
+    """The network on the generator's device, with Glorot's first weights. Its input is NCHW, from 0 to 1."""
+    with torch.device(generator.device):
+        model = make(plan(network, standardised))
+    assert isinstance(model, nn.Sequential)
+    substitute(model, lambda module: Dropout(module.p, generator) if isinstance(module, nn.Dropout) else None)
+    for module in model.modules():
+        if isinstance(module, nn.Conv2d | nn.Linear):
+            nn.init.xavier_uniform_(module.weight, generator=generator)
+            if module.bias is not None:
+                nn.init.zeros_(module.bias)
+    return model
 
 
-def _pooling(pool: Callable[..., nn.Module], values: Values, shape: Shape, **options: bool) -> nn.Module:
-    # ceil_mode supplies the odd padding cell, after the data.
-    window, padding = values["pool_size"], values["padding"]
-    before = tuple(pooled(side, size, padding)[1] for side, size in zip(shape, window, strict=False))
-    return pool(window, padding=before, ceil_mode=padding == "same", **options)
-
-
-def _dense(values: Values, shape: Shape, generator: torch.Generator) -> nn.Module:
-    return _glorot(Dense(math.prod(shape), values["units"], device=generator.device), generator)
-
-
-BUILDERS: dict[str, Callable[[Values, Shape, torch.Generator], nn.Module]] = {
-    "Conv2D": _convolution,
-    "MaxPooling2D": lambda values, shape, _: _pooling(nn.MaxPool2d, values, shape),
-    "AveragePooling2D": lambda values, shape, _: _pooling(
-        AveragePooling, values, shape, count_include_pad=False
-    ),
-    "Dropout": lambda values, _, generator: Dropout(values["rate"], generator),
-    "Dense": _dense,
-}
-
-
-def build(network: Network, generator: torch.Generator) -> nn.Sequential:
-    """One module per layer, newly initialised on the generator's device. Its input is NCHW."""
-    inputs = zip(network.layers, (network.input, *network.shapes), strict=False)
-    return nn.Sequential(*(BUILDERS[layer.kind](layer.values, shape, generator) for layer, shape in inputs))
+def restore(
+    network: Network, weights: Mapping[str, Tensor], standardised: bool, device: torch.device
+) -> nn.Module:
+    """A trained network, ready to predict."""
+    with torch.device(device):
+        model = make(plan(network, standardised))
+    model.load_state_dict(weights)
+    return model.eval()

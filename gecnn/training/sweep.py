@@ -15,8 +15,14 @@ class Split(NamedTuple):
     labels: Tensor
 
 
+class Batch(NamedTuple):
+    images: Tensor  # NCHW over channels-last memory, from 0 to 1
+    labels: Tensor
+    indices: Tensor  # in their split
+
+
 class Sweep:
-    """Hands `act` every image of a split once, in batches of which the last may be short."""
+    """Hands `act` the images that `order` names, in batches of which the last may be short."""
 
     def __init__(
         self,
@@ -24,21 +30,23 @@ class Sweep:
         split: Split,
         batch: int,
         dtype: torch.dtype,
-        act: Callable[[Tensor, Tensor], None],
+        act: Callable[[Batch], None],
         generator: torch.Generator | None = None,
+        length: int | None = None,
     ) -> None:
         span = batch * slot.steps_per_call
-        self.order = torch.arange(len(split.labels), device=slot.device)
+        self.order = torch.arange(length or len(split.labels), device=slot.device)
         self.parts = self.order.split(span)
 
         def compile(size: int) -> tuple[Tensor, Work]:
             picked = self.order[:size].clone()  # a graph always reads the same address
 
             def work(count: int = size) -> None:
-                images = split.images.index_select(0, picked[:count]).to(dtype).div_(255)
-                labels = split.labels.index_select(0, picked[:count])
-                for some, their_labels in zip(images.split(batch), labels.split(batch), strict=True):
-                    act(channels_first(some), their_labels)
+                indices = picked[:count]
+                images = channels_first(split.images.index_select(0, indices).to(dtype).div_(255))
+                columns = images, split.labels.index_select(0, indices), indices
+                for some in zip(*(column.split(batch) for column in columns), strict=True):
+                    act(Batch(*some))
 
             return picked, slot.compile(work, lambda: work(min(size, batch + size % batch)), generator)
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 import torch
 
 from gecnn.data.prepared import read_header
-from gecnn.network.assembly import Network, assemble
-from gecnn.training.device import open_bench
+from gecnn.network.assembly import Network, assemble, walk
+from gecnn.training.bench import open_bench
+from gecnn.training.device import open_device
 from gecnn.training.job import Finished, Job, Pulse, Report, Saved, Setup
 from gecnn.training.loop import Loop
 from gecnn.training.slots import CudaSlot, Slot
@@ -30,10 +31,9 @@ class Occupant:
 
 class Trainer:
     def __init__(self, setup: Setup, gpu: bool, plain: bool = False) -> None:
-        """`plain` leaves out the kernels and bfloat16, as on a GPU that is too old for them."""
         assert setup.data
         self.setup, self.gpu, self.data = setup, gpu, read_header(setup.data)
-        self.bench = open_bench(setup, gpu, plain)
+        self.bench = open_bench(setup, open_device(gpu, plain))
         self.free: list[Slot] = (
             [CudaSlot() for _ in range(setup.experiment.cluster.slots)] if gpu else [Slot()]
         )
@@ -84,7 +84,8 @@ class Trainer:
         """Start the next job if it fits. One at a time, so that the other slots are topped up in between."""
         if not (self.waiting and self.free):
             return
-        memory = _memory(self.waiting[0][1], self.bench.settings.batch_size)
+        job, network = self.waiting[0]
+        memory = _memory(network, self.bench.course(job).batch, self.setup.experiment.modern)
         if self.occupants and memory + sum(occupant.memory for occupant in self.occupants) > self.memory:
             return
         self._charge()
@@ -111,7 +112,9 @@ class Trainer:
             raise torch.OutOfMemoryError("cuDNN found no room for its workspace")
 
 
-def _memory(network: Network, batch: int) -> int:
+def _memory(network: Network, batch: int, modern: bool) -> int:
     """A generous guess at a training's bytes: activations in rehearsal and graphs, and all weights."""
-    patches = 64 * math.prod(network.input)
-    return 32 * batch * (patches + sum(map(math.prod, network.shapes))) + 48 * network.parameters
+    values = sum(math.prod(node.output) for _, node in walk(network.nodes))
+    # The paper's recipe also keeps the first layer's patches, and validates in larger batches.
+    per_image = 12 * values if modern else 32 * (values + 64 * math.prod(network.input))
+    return batch * per_image + 48 * network.parameters

@@ -3,11 +3,11 @@
 import triton
 import triton.language as tl
 
-from gecnn.training import elu
+from gecnn.training import cpu
 
 CODES = {"linear": 0, "relu": 1, "elu": 2, "selu": 3, "tanh": 4, "sigmoid": 5}
 RELU, ELU, SELU, TANH, SIGMOID = (tl.constexpr(code) for code in list(CODES.values())[1:])
-SELU_SCALE, SELU_ALPHA = tl.constexpr(elu.SELU_SCALE), tl.constexpr(elu.SELU_ALPHA)
+SELU_SCALE, SELU_ALPHA = tl.constexpr(cpu.SELU_SCALE), tl.constexpr(cpu.SELU_ALPHA)
 
 
 @triton.jit

@@ -1,11 +1,15 @@
-"""ELU and SELU through exp. On a CPU, torch's own go through expm1, which takes longer than a convolution."""
+"""Faster forms, on a CPU, of a plain model's modules. The function and the weights' names stay the same."""
 
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from gecnn.training.modules import substitute
+
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
+RISING = nn.ReLU, nn.ELU, nn.SELU, nn.Tanh, nn.Sigmoid
 
 
 class _Elu(torch.autograd.Function):
@@ -27,6 +31,8 @@ class _Elu(torch.autograd.Function):
 
 
 class Elu(nn.Module):
+    """Through exp. In float32, torch's own goes through expm1, which takes longer than a convolution."""
+
     def __init__(self, scale: float, alpha: float) -> None:
         super().__init__()
         self.scale, self.alpha = scale, alpha
@@ -36,9 +42,16 @@ class Elu(nn.Module):
         return output
 
 
-def replace_elus(model: nn.Module) -> None:
-    for name, module in list(model.named_modules()):
-        if isinstance(module, nn.ELU):
-            model.set_submodule(name, Elu(1.0, module.alpha))
-        elif isinstance(module, nn.SELU):
-            model.set_submodule(name, Elu(SELU_SCALE, SELU_ALPHA))
+def _elu(module: nn.Module) -> nn.Module | None:
+    if isinstance(module, nn.ELU):
+        return Elu(1.0, module.alpha)
+    return Elu(SELU_SCALE, SELU_ALPHA) if isinstance(module, nn.SELU) else None
+
+
+def hasten(model: nn.Sequential, precision: torch.dtype) -> None:
+    for place, (module, following) in enumerate(pairwise(list(model)), 1):
+        activated = isinstance(module, nn.Sequential) and isinstance(module[-1], RISING)
+        if activated and isinstance(following, nn.MaxPool2d):  # only the maximum needs activating
+            model[place] = nn.Sequential(following, module.pop(-1))  # type: ignore[operator]
+    if precision is torch.float32:
+        substitute(model, _elu)

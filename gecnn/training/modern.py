@@ -1,0 +1,121 @@
+"""The modern recipe, after cifar10-airbench (Keller Jordan): it trains any network without tuning.
+
+Muon trains filters and hidden units, and Nesterov's SGD the biases and the head. All rates fall to zero.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from gecnn.network.assembly import Network
+from gecnn.network.layers import Shape
+from gecnn.training.augmentation import Augmenter, suited
+from gecnn.training.learner import Course, Learner, flatten
+from gecnn.training.muon import Muon, hold, matrix
+from gecnn.training.sweep import Batch
+
+# The settings are for this batch. The loss is a sum, so SGD's steps shrink with a smaller one by themselves.
+BATCH, SMALLEST_BATCH = 1000, 16
+STEPS = 40  # the fewest in an epoch, where the data allows
+PIXELS = BATCH * 48 * 48  # the most in a batch
+BIAS_RATE, HEAD_RATE, MOMENTUM, DECAY = 0.053, 0.67, 0.85, 2e-3
+NORM_MOMENTUM = 0.4
+SMOOTHING = 0.2
+HEAD_INPUT, HEAD_WIDTHS = 1.7, (128, 512)  # the root mean square and the sizes for which its rate was chosen
+
+
+def suited_batch(images: int, image: Shape) -> int:
+    """One that leaves few images over, since an epoch has only whole batches."""
+    largest = max(SMALLEST_BATCH, min(BATCH, images // STEPS, PIXELS // (image[0] * image[1])))
+    return images // math.ceil(images / largest)
+
+
+class ModernLearner(Learner):
+    def __init__(self, network: Network, course: Course, generator: torch.Generator) -> None:
+        self.share = course.batch / BATCH
+        super().__init__(network, course, generator)
+        settings, filters = course.settings, self.parameters[: self.filters]
+        self.muon = Muon(filters, settings.learning_rate * math.sqrt(self.share), course.precision)
+        for matrices in self.muon.batches(self.master):
+            hold(matrices)
+        self.velocity = torch.zeros_like(self.master)
+        self.rates = torch.full_like(self.master[self.muon.size :], BIAS_RATE)
+        self._scale_head()
+        level = suited(settings.augmentation, course.epochs)
+        self.augment = Augmenter(level, bool(settings.flips), course.images, generator)
+        self.every_class = torch.arange(self.classes, device=generator.device)
+
+    @torch.no_grad()
+    def _prepare(self) -> list[Tensor]:
+        """Filters by shape, then biases, then the head."""
+        self.head = self.model[self.network.head + 1]
+        self.standardise, self.body = self.model[0], self.model[1:]
+        filters: list[Tensor] = []
+        biases: list[Tensor] = []
+        for module in self.model.modules():
+            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+                module.momentum = NORM_MOMENTUM * min(1, math.sqrt(self.share))
+                module.weight.requires_grad = False
+            elif isinstance(module, nn.Conv2d | nn.Linear) and module is not self.head:
+                filters.append(self._initialise(module))
+            else:
+                continue
+            biases += [] if module.bias is None else [module.bias]
+        self.filters = len(filters)
+        return [*sorted(filters, key=matrix), *biases, *self.head.parameters()]
+
+    def _initialise(self, module: nn.Conv2d | nn.Linear) -> Tensor:
+        """As many filters as there are input channels start by passing one through."""
+        weight, bound = module.weight, 1 / math.sqrt(module.weight[0].numel())
+        weight.uniform_(-bound, bound, generator=self.generator)
+        if isinstance(module, nn.Conv2d) and module.groups == 1:
+            passing, (rows, columns) = weight[: module.in_channels].zero_(), module.kernel_size
+            passing[:, :, rows // 2, columns // 2].diagonal().fill_(1)
+        return weight
+
+    @torch.no_grad()
+    def _scale_head(self) -> None:
+        """Lets the logits start and learn alike, whatever the size and number of the head's inputs."""
+        weight, *bias = self.head.parameters()
+        features = self._run(self.model[: self.network.head + 1], self.course.statistics.sample(64))
+        width = weight.shape[1]
+        usual = min(max(width, HEAD_WIDTHS[0]), HEAD_WIDTHS[1])
+        scale = HEAD_INPUT / math.sqrt(width * usual) / (features.float().square().mean().sqrt() + 0.01)
+        weight.uniform_(-math.sqrt(3), math.sqrt(3), generator=self.generator).mul_(scale)
+        rates = self.rates[-sum(map(torch.numel, (weight, *bias))) :]
+        rates[: weight.numel()] = HEAD_RATE * scale.square()
+        rates[weight.numel() :] = HEAD_RATE / usual**2
+
+    @property
+    def images_per_epoch(self) -> int:
+        return self.course.images - self.course.images % self.course.batch
+
+    def step(self, batch: Batch) -> None:
+        steps_per_epoch = self.course.images // self.course.batch
+        images, targets = self.augment(
+            self.standardise(batch.images),
+            (batch.labels[:, None] == self.every_class).float(),
+            batch.indices,
+            self.steps // steps_per_epoch,
+            self.steps,
+        )
+        self._train(True)
+        logits = self._run(self.body, images).float()
+        loss = functional.cross_entropy(logits, targets, reduction="sum", label_smoothing=SMOOTHING)
+        gradient = flatten(torch.autograd.grad(loss, self.parameters))
+        self._update(gradient, 1 - self.steps / (self.course.epochs * steps_per_epoch))
+        self.steps += 1
+
+    def _update(self, gradient: Tensor, left: Tensor) -> None:
+        self.muon.step(self.master, gradient, self.velocity, left)
+        weights, gradient, velocity = (
+            flat[self.muon.size :] for flat in (self.master, gradient, self.velocity)
+        )
+        gradient.mul_(self.rates).add_(weights, alpha=DECAY * self.share)
+        torch.add(gradient, velocity, alpha=MOMENTUM, out=velocity)
+        weights.addcmul_(gradient.add_(velocity, alpha=MOMENTUM), left, value=-1)
+
+    def state(self) -> dict[str, Tensor]:
+        return {**super().state(), "velocity": self.velocity}

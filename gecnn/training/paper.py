@@ -1,0 +1,60 @@
+"""The paper's recipe: Adam at a constant rate, on the images as they are."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from gecnn.network.assembly import Network, walk
+from gecnn.training.cpu import hasten
+from gecnn.training.learner import Course, Learner, flatten
+from gecnn.training.sweep import Batch
+
+BETAS, EPSILON = (0.9, 0.999), 1e-7
+BATCH = 128
+
+
+class PaperLearner(Learner):
+    def __init__(self, network: Network, course: Course, generator: torch.Generator) -> None:
+        super().__init__(network, course, generator)
+        self.learning_rate = course.settings.learning_rate
+        self.moments = torch.zeros_like(self.master), torch.zeros_like(self.master)
+
+    def _prepare(self) -> list[Tensor]:
+        if self.generator.device.type == "cpu":
+            hasten(self.model, self.course.precision)
+        return list(self.model.parameters())
+
+    @property
+    def images_per_epoch(self) -> int:
+        """All, unless one would be left to be normalised by itself."""
+        normalised = any(node.layer.kind == "BatchNormalization" for _, node in walk(self.network.nodes))
+        return self.course.images - (normalised and self.course.images % self.course.batch == 1)
+
+    def step(self, batch: Batch) -> None:
+        gradient = flatten(self._gradients(self._run(self._train(True), batch.images), batch.labels))
+        self.steps += 1
+        self._update(gradient)
+
+    def _gradients(self, logits: Tensor, labels: Tensor) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(functional.cross_entropy(logits.float(), labels), self.parameters)
+
+    def _update(self, gradient: Tensor) -> None:
+        # What torch.optim.Adam(fused=True) calls, without the second that importing its compiler takes.
+        torch._fused_adam_(
+            [self.master],
+            [gradient],
+            [self.moments[0]],
+            [self.moments[1]],
+            [],
+            [self.steps],
+            lr=self.learning_rate,
+            beta1=BETAS[0],
+            beta2=BETAS[1],
+            weight_decay=0.0,
+            eps=EPSILON,
+            amsgrad=False,
+            maximize=False,
+        )
+
+    def state(self) -> dict[str, Tensor]:
+        return {**super().state(), "first": self.moments[0], "second": self.moments[1]}
