@@ -1,32 +1,37 @@
-"""Reads BNF as people write it."""
+"""Reads BNF text as rules. Checkpoints store that text, so what it means must never change."""
 
 import re
+from collections.abc import Iterator
 from functools import cache
 
-from lark import Lark, Token, UnexpectedInput
+from lark import Lark, Token
 
 from gecnn.errors import InputError, read_text, suggest
 from gecnn.grammar.analysis import fewest_expansions
+from gecnn.grammar.dialects import CLOSE, DOUBLE, NAME, OPEN, QUOTED, SINGLE, translate
+from gecnn.grammar.faults import MAX_FAULTS, Fault, GrammarError, brief
 from gecnn.grammar.mapping import MAX_EXPANSIONS
 from gecnn.grammar.rules import Alternative, Grammar, Rule, Symbol
 from gecnn.shipped import locate
 
 MAX_ALTERNATIVES = 100_000  # in a whole grammar, with its ranges written out
+MAX_WIDTH = 10_000  # characters in an alternative, which a derivation may repeat at every expansion
+MAX_KEY = 200  # characters before a range, which each of its values repeats
 REAL_STEPS = 256
 EMPTY = {"", "&", "ε"}
+EXAMPLE = "<name> ::= one | other"
 
-# Typeset brackets and quotes are those of a grammar pasted from a paper.
-OPEN, CLOSE = "<\u27e8\u2329\u3008", ">\u27e9\u232a\u3009"
-SINGLE, DOUBLE = "'\u2018\u2019", '"\u201c\u201d'
-NAME = rf"[{OPEN}][^{OPEN}{CLOSE}|\n]+[{CLOSE}]"
+# Any text parses, with what is amiss as STRAY, so that one reading finds every fault.
 SYNTAX = rf"""
-start: rule*
-rule: HEAD (NAME | QUOTED | WORD | PIPE)*
+start: _symbol* rule*
+rule: HEAD _symbol*
+_symbol: NAME | QUOTED | WORD | PIPE | STRAY
 HEAD.3: /{NAME}\s*::=/
 NAME.2: /{NAME}/
-QUOTED.2: /[{SINGLE}][^{SINGLE}\n]*[{SINGLE}]|[{DOUBLE}][^{DOUBLE}\n]*[{DOUBLE}]/
-WORD: /(\([\d, \t]+\)|\[[-+\d.eE, \t]+\]|[^\s|#{OPEN}{CLOSE}{SINGLE}{DOUBLE}])+/
+QUOTED.2: /{QUOTED}/
+WORD: /(\([\d, \t]+\)|\[[-+\d.eE, \t]+\]|[^\s|#{OPEN}{CLOSE}{SINGLE}{DOUBLE}])++/
 PIPE: "|"
+STRAY.-1: /[{OPEN}{CLOSE}{SINGLE}{DOUBLE}][^\n]*/
 %ignore /\s+/
 %ignore /#[^\n]*/
 """
@@ -36,37 +41,28 @@ RANGE = re.compile(rf"(\w+=)?\[{NUMBER},{NUMBER}\]")
 
 def load_grammar(name: str) -> Grammar:
     """A shipped grammar by its name, or a file by its path."""
-    return parse_grammar(read_text(locate("grammar", name, "grammars/*.bnf")), name)
+    text = translate(read_text(locate("grammar", name, "grammars/*.bnf")))
+    return parse_grammar(text, name, MAX_WIDTH)
 
 
-def parse_grammar(text: str, source: str = "grammar") -> Grammar:
-    try:
-        tree = _parser().parse(text)
-    except UnexpectedInput as error:
-        raise InputError(f"{source}, line {error.line}: {_syntax_fault(text, error)}") from None
-    definitions = [list(rule.scan_values(bool)) for rule in tree.find_data("rule")]
-    if not definitions:
-        raise InputError(f"{source} has no rules; a rule looks like <name> ::= one | other")
-    grammar = _Builder(source, definitions).build(text)
-    _require_an_end(grammar)
+def parse_grammar(text: str, source: str = "grammar", max_width: float = float("inf")) -> Grammar:
+    tree = _parser().parse(text)
+    preamble = [child for child in tree.children if isinstance(child, Token)]
+    definitions = [list(rule.scan_values(bool)) for rule in tree.children if not isinstance(rule, Token)]
+    if not (preamble or definitions):
+        raise InputError(f"{source} has no rules; a rule looks like {EXAMPLE}")
+    builder = _Builder(text, definitions, max_width)
+    if preamble:
+        builder.misread(preamble[0], f"expected a rule such as {EXAMPLE}")
+    grammar = builder.build(source)
+    if faults := [*builder.faults, *_endless(grammar)]:
+        raise GrammarError(grammar, faults)
     return grammar
 
 
 @cache
 def _parser() -> Lark:
     return Lark(SYNTAX, parser="lalr", lexer="basic")
-
-
-def _syntax_fault(text: str, error: UnexpectedInput) -> str:
-    line = text.split("\n")[error.line - 1]
-    found = line[error.column - 1]
-    if found in SINGLE + DOUBLE:
-        cause = "a quote is not closed"
-    elif found in OPEN + CLOSE and not hasattr(error, "token"):
-        cause = f"{found} has no partner; quote it if it is a terminal"
-    else:
-        cause = "expected a rule such as <name> ::= one | other"
-    return f"{cause}: {line.strip()[:200]}"
 
 
 def _name(token: Token) -> str:
@@ -77,12 +73,19 @@ def _terminal(token: Token) -> str:
     return (token[1:-1] if token.type == "QUOTED" else str(token)).strip()
 
 
+def _line(token: Token) -> int:
+    return token.line or 0
+
+
 class _Builder:
     """Turns the tokens of each definition into a rule, and adds a rule for each range among them."""
 
-    def __init__(self, source: str, definitions: list[list[Token]]) -> None:
-        self.source, self.definitions = source, definitions
+    def __init__(self, text: str, definitions: list[list[Token]], max_width: float) -> None:
+        self.text, self.definitions, self.max_width = text, definitions, max_width
+        self.rows = text.split("\n")
+        self.faults: list[Fault] = []
         self.places: dict[str, int] = {}
+        self.undefined: dict[str, list[Token]] = {}
         self.ranges: list[Rule] = []
         self.lines: dict[str, int] = {}
         self.room = MAX_ALTERNATIVES
@@ -90,18 +93,25 @@ class _Builder:
             first = self.places.setdefault(_name(head).casefold(), place)
             if first != place:
                 line = definitions[first][0].line
-                raise self.fault(head, f"<{_name(head)}> is defined on line {line} too; join the two with |")
+                self.fault(head, f"<{brief(_name(head))}> is defined on line {line} too; join the two with |")
 
-    def fault(self, token: Token, cause: str) -> InputError:
-        return InputError(f"{self.source}, line {token.line}: {cause}")
+    def fault(self, token: Token, cause: str) -> None:
+        self.faults.append(Fault(_line(token), cause))
 
-    def build(self, text: str) -> Grammar:
+    def misread(self, token: Token, cause: str) -> None:
+        row = brief(self.rows[_line(token) - 1].strip())
+        self.faults.append(Fault(_line(token), f"{cause}: {row}", garbles=True))
+
+    def build(self, source: str) -> Grammar:
         rules = [self.rule(head, body) for head, *body in self.definitions]
-        return Grammar((*rules, *self.ranges), self.source, text, self.lines)
+        for uses in list(self.undefined.values())[: MAX_FAULTS + 1]:
+            self.explain_undefined(uses)
+        return Grammar((*rules, *self.ranges), source, self.text, self.lines)
 
     def rule(self, head: Token, body: list[Token]) -> Rule:
+        name = _name(head)
         if len(body) == 1 and (values := self.range(body[0])):
-            return Rule(values, _name(head), head.line or 0)
+            return Rule(values, name, _line(head))
         if body and body[0].type == "PIPE" and body[0].line != head.end_line:
             body = body[1:]  # a list in which every line starts with a pipe
         groups: list[list[Token]] = [[]]
@@ -112,32 +122,50 @@ class _Builder:
                 marks.append(token)
             else:
                 groups[-1].append(token)
+        if not self.spend(head, len(groups)):
+            return Rule(((),), name, _line(head))
+        alternatives, lines = [], []
         for mark, group in zip(marks, groups, strict=True):
             if not group:
-                raise self.fault(
+                self.fault(
                     mark,
-                    f"<{_name(head)}> has a blank alternative; write '' if the empty string is meant, "
+                    f"<{brief(name)}> has a blank alternative; write '' if the empty string is meant, "
                     "or else remove the extra |",
                 )
-        self.spend(head, len(groups))
-        return Rule(tuple(map(self.alternative, groups)), _name(head), head.line or 0)
-
-    def alternative(self, tokens: list[Token]) -> Alternative:
-        return tuple(self.symbol(token) for token in tokens if _terminal(token) not in EMPTY)
+            elif sum(map(len, group)) > self.max_width:
+                limit = f"the limit of {self.max_width:,} characters"
+                self.fault(group[0], f"an alternative of <{brief(name)}> passes {limit}")
+                group.clear()
+            kept = [token for token in group if _terminal(token) not in EMPTY]
+            alternatives.append(tuple(map(self.symbol, kept)))
+            lines.append(tuple(map(_line, kept or group or [mark])))
+        return Rule(tuple(alternatives), name, _line(head), tuple(lines))
 
     def symbol(self, token: Token) -> Symbol:
+        """What is at fault stands in as a terminal, so that it causes no second fault."""
         if token.type == "NAME":
-            if (place := self.places.get(_name(token).casefold())) is None:
-                known = (f"<{_name(head)}>" for head, *_ in self.definitions)
-                raise self.fault(token, f"{token} has no rule that starts {token} ::={suggest(token, known)}")
-            return place
-        if token.type == "WORD" and ":=" in token:
-            raise self.fault(token, f"found {token} inside a rule; a new rule starts with <name> ::=")
-        if values := self.range(token):
-            self.ranges.append(Rule(values, _terminal(token), token.line or 0))
+            if (name := _name(token).casefold()) in self.places:
+                return self.places[name]
+            self.undefined.setdefault(name, []).append(token)
+        elif token.type == "STRAY" and token[0] in SINGLE + DOUBLE:
+            self.misread(token, "a quote is not closed")
+        elif token.type == "STRAY":
+            self.misread(token, f"{token[0]} has no partner; quote it if it is a terminal")
+        elif token.type == "WORD" and ":=" in token:
+            self.misread(token, f"found {brief(token)} inside a rule; a new rule starts with <name> ::=")
+        elif values := self.range(token):
+            self.ranges.append(Rule(values, _terminal(token), _line(token), inline=True))
             return len(self.definitions) + len(self.ranges) - 1
-        self.lines.setdefault(_terminal(token), token.line or 0)
+        else:
+            self.lines.setdefault(_terminal(token), _line(token))
         return _terminal(token)
+
+    def explain_undefined(self, uses: list[Token]) -> None:
+        name = brief(uses[0])
+        hint = suggest(f"<{_name(uses[0])}>", (f"<{_name(head)}>" for head, *_ in self.definitions))
+        if heads := [use for use in uses[1:] if use.column == 1]:
+            hint = f" (line {heads[0].line} starts with it, but without ::=){hint}"
+        self.fault(uses[0], f"{name} has no rule that starts {name} ::={hint}")
 
     def range(self, token: Token) -> tuple[Alternative, ...]:
         """The alternatives that a range stands for; none if the token is no range."""
@@ -145,38 +173,46 @@ class _Builder:
             return ()
         key, first, last = match.groups("")
         low, high = float(first), float(last)
+        whole = first.lstrip("+-").isdigit() and last.lstrip("+-").isdigit()
         if low >= high:
-            raise self.fault(token, f"the range {match[0]} must go from a lower to a higher number")
-        if first.lstrip("+-").isdigit() and last.lstrip("+-").isdigit():
-            self.spend(token, int(last) - int(first) + 1)
-            values = [f"{key}{value}" for value in range(int(first), int(last) + 1)]
-        else:
-            self.spend(token, REAL_STEPS)
-            values = [f"{key}{low + (high - low) * step / REAL_STEPS:.12g}" for step in range(REAL_STEPS)]
-        for value in values:
-            self.lines.setdefault(value, token.line or 0)
-        return tuple((value,) for value in values)
+            self.fault(token, f"the range {brief(match[0])} must go from a lower to a higher number")
+        elif len(key) > MAX_KEY:
+            self.fault(
+                token, f"the key of the range {brief(match[0])} passes the limit of {MAX_KEY} characters"
+            )
+        elif self.spend(token, int(last) - int(first) + 1 if whole else REAL_STEPS):
+            if whole:
+                values = [f"{key}{value}" for value in range(int(first), int(last) + 1)]
+            else:
+                values = [f"{key}{low + (high - low) * step / REAL_STEPS:.12g}" for step in range(REAL_STEPS)]
+            for value in values:
+                self.lines.setdefault(value, _line(token))
+            return tuple((value,) for value in values)
+        return ((),)
 
-    def spend(self, token: Token, alternatives: int) -> None:
+    def spend(self, token: Token, alternatives: int) -> bool:
+        """Whether there is room for so many more. Only the first that finds none is at fault."""
+        if 0 <= self.room < alternatives:
+            self.fault(token, f"{brief(token)} passes the limit of {MAX_ALTERNATIVES:,} alternatives in all")
         self.room -= alternatives
-        if self.room < 0:
-            raise self.fault(token, f"{token} passes the limit of {MAX_ALTERNATIVES:,} alternatives in all")
+        return self.room >= 0
 
 
-def _require_an_end(grammar: Grammar) -> None:
+def _endless(grammar: Grammar) -> Iterator[Fault]:
     rules, fewest = grammar.rules, fewest_expansions(grammar)
-    if len(fewest) < len(rules):
+    seen: dict[int, int] = {}
+    for start in (place for place in range(len(rules)) if place not in fewest):
         # Follow endless rules until one comes round again: that one is the cause, not a victim.
-        place, seen = next(place for place in range(len(rules)) if place not in fewest), set()
+        place = start
         while place not in seen:
-            seen.add(place)
+            seen[place] = start
             place = next(s for s in rules[place].alternatives[0] if isinstance(s, int) and s not in fewest)
-        raise InputError(
-            f"{grammar.source}, line {rules[place].line}: <{rules[place].name}> never ends; "
-            "give it an alternative that does not lead back to it"
-        )
-    if fewest[0] > MAX_EXPANSIONS:
-        raise InputError(
-            f"{grammar.source}, line {rules[0].line}: even the shortest derivation of <{rules[0].name}> "
-            f"passes the limit of {MAX_EXPANSIONS} expansions"
+        if seen[place] == start:
+            remedy = "give it an alternative that does not lead back to it"
+            yield Fault(rules[place].line, f"<{brief(rules[place].name)}> never ends; {remedy}")
+    if fewest.get(0, 0) > MAX_EXPANSIONS:
+        yield Fault(
+            rules[0].line,
+            f"even the shortest derivation of <{brief(rules[0].name)}> passes the limit of "
+            f"{MAX_EXPANSIONS} expansions",
         )

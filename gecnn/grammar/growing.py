@@ -1,9 +1,11 @@
 """Grows derivations: at random to a given depth, or all of them in order of size."""
 
 import heapq
+from collections import defaultdict
 from collections.abc import Iterator
 from random import Random
 
+from gecnn.grammar.analysis import reach, used_rules
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
 from gecnn.grammar.rules import Grammar
 from gecnn.grammar.trees import Forest
@@ -25,13 +27,11 @@ class Grower(Forest):
             self.deepening.append([choice for choice, deep in enumerate(deepens) if deep])
             self.closing.append(closing)
             self.filling.append([c for c in closing if grammar.rules[rule].alternatives[c]] or closing)
-        self.unbounded = {rule for rule, choices in enumerate(self.deepening) if choices}
-        while more := {
-            rule
-            for rule, choices in enumerate(self.children)
-            if rule not in self.unbounded and not all(map(self.unbounded.isdisjoint, choices))
-        }:
-            self.unbounded |= more
+        users = defaultdict(list)
+        for rule, used in used_rules(grammar).items():
+            for child in used:
+                users[child].append(rule)
+        self.unbounded = reach((rule for rule, choices in enumerate(self.deepening) if choices), users)
 
     def _leads_back(self, rule: int, child: int) -> bool:
         return self.cycles[child] == self.cycles[rule] and self.fewest[child] >= self.fewest[rule]

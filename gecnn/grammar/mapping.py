@@ -1,7 +1,9 @@
 """Genomes, and their mapping to tokens."""
 
+import io
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from itertools import cycle, islice
 
 from gecnn.errors import InputError
@@ -11,7 +13,9 @@ Genome = tuple[int, ...]
 Tokens = tuple[str, ...]
 
 MAX_EXPANSIONS = 998  # where the paper's own mapper gives up
-CODONS = re.compile(r"[0-9]{1,9}(?:(?:\s*,\s*|\s+)[0-9]{1,9})*[\s,]*")
+MAX_CODONS = 100_000
+MAX_LINE = 20 * MAX_CODONS  # characters
+CODONS = re.compile(r"[0-9]{1,9}(?:(?:\s*+,\s*+|\s++)[0-9]{1,9})*+[\s,]*")
 
 
 def derive(grammar: Grammar, genome: Genome) -> Tokens | None:
@@ -35,6 +39,11 @@ def derive(grammar: Grammar, genome: Genome) -> Tokens | None:
 
 def parse_genome(text: str) -> Genome:
     """Integers separated by commas or spaces, with or without brackets."""
+    if len(text) > MAX_LINE or len(re.findall("[0-9]+", text)) > MAX_CODONS:
+        raise InputError(
+            f"the genome passes the limit of {MAX_CODONS:,} codons or {MAX_LINE:,} characters; "
+            f"a derivation reads only the first {MAX_EXPANSIONS} codons"
+        )
     codons = text.replace(";", ",").replace('"', "").strip()  # as a spreadsheet saves a row
     if codons[:1] + codons[-1:] in ("[]", "()", "{}"):
         codons = codons[1:-1].strip()
@@ -48,8 +57,11 @@ def parse_genome(text: str) -> Genome:
 
 def read_genomes(lines: Iterable[str]) -> Iterator[Genome]:
     """One genome a line. Empty rows and comments are passed over, but not a spreadsheet's #N/A."""
+    if isinstance(lines, io.TextIOBase):  # a stream's line may never end
+        lines = iter(partial(lines.readline, MAX_LINE + 1), "")
     for number, line in enumerate(lines, 1):
-        if (text := re.split(r"#(?:\s|$)", line)[0].strip()).strip(",; \t"):
+        text = line if len(line) > MAX_LINE else re.split(r"#(?:\s|$)", line)[0].strip()
+        if text.strip(",; \t"):
             try:
                 yield parse_genome(text)
             except InputError as error:

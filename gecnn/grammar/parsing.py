@@ -6,10 +6,12 @@ from collections.abc import Callable, Hashable
 from itertools import count
 from typing import NamedTuple, TypeVar
 
+from gecnn.errors import InputError
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
 from gecnn.grammar.rules import Grammar
 
 State = TypeVar("State", bound=Hashable)
+MAX_STEPS = 2_000_000  # an ambiguous grammar takes steps by the cube of the tokens
 
 
 class _Item(NamedTuple):
@@ -32,7 +34,7 @@ def find_genome(
     """
     states, numbers = [start], {start: 0}
     heap: list[tuple[int, int, _Item, Genome]] = []
-    order, done = count(), set()
+    order, steps, done = count(), count(), set()
     shortest: dict[_Item, int] = {}
     # These three are by rule and origin.
     ahead: dict[tuple[int, int], int] = {}  # the fewest codons that lead there
@@ -40,6 +42,8 @@ def find_genome(
     derived: dict[tuple[int, int], dict[int, Genome]] = defaultdict(dict)  # and then by the last state
 
     def push(item: _Item, codons: Genome, more: Genome = ()) -> None:
+        if next(steps) > MAX_STEPS:
+            raise InputError(f"finding its genome passes the limit of {MAX_STEPS:,} steps; give the genome")
         length = ahead[item.rule, item.origin] + len(codons) + len(more)
         if length < shortest.get(item, MAX_EXPANSIONS + 1):
             shortest[item] = length

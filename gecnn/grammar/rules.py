@@ -1,7 +1,7 @@
 """A grammar as a value."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 Symbol = int | str  # a rule's place in Grammar.rules, or a terminal
 Alternative = tuple[Symbol, ...]
@@ -12,6 +12,12 @@ class Rule:
     alternatives: tuple[Alternative, ...]
     name: str = field(compare=False)
     line: int = field(compare=False)
+    # By alternative and then by symbol; an empty alternative has one too. A range has none.
+    lines: tuple[tuple[int, ...], ...] = field(compare=False, default=())
+    inline: bool = field(compare=False, default=False)  # a range that stands in an alternative
+
+    def line_of(self, choice: int, place: int = 0) -> int:
+        return self.lines[choice][place] if self.lines else self.line
 
 
 @dataclass(frozen=True)
@@ -22,3 +28,14 @@ class Grammar:
     source: str = field(compare=False)  # what messages call the file
     text: str = field(compare=False)
     lines: Mapping[str, int] = field(compare=False)  # where each terminal first stands
+
+    def respelt(self, spell: Callable[[str], Iterable[str]]) -> "Grammar":
+        """The same rules and choices, with any number of terminals in the place of each."""
+
+        def symbols(alternative: Alternative) -> Alternative:
+            return tuple(
+                new for old in alternative for new in ([old] if isinstance(old, int) else spell(old))
+            )
+
+        rules = (Rule(tuple(map(symbols, rule.alternatives)), rule.name, rule.line) for rule in self.rules)
+        return replace(self, rules=tuple(rules))
