@@ -3,7 +3,8 @@
 # Anywhere but as root on Debian it does nothing, and the tests that need them are skipped.
 set -euo pipefail
 
-(($#)) || set -- gcc libc6-dev iproute2 openmpi-bin munge slurmctld slurmd slurm-client libpmix-dev shellcheck
+(($#)) || set -- gcc libc6-dev iproute2 openmpi-bin munge slurmctld slurmd slurm-client libpmix-dev shellcheck \
+    chromium
 ((EUID == 0)) && command -v apt-get >/dev/null || exit 0
 
 exec 9<"$0" && flock 9 # under `make -j`, a second apt-get would fail on the first one's locks

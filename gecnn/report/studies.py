@@ -1,0 +1,102 @@
+"""A checkpoint as the page needs it: named, summarised, and with the unit of its fitness."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import h5py
+
+from gecnn.checkpoint.file import load
+from gecnn.records import Candidate, Record, Retraining, Stage
+from gecnn.results.summary import summarise
+from gecnn.search.campaign import leaders
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What a fitness measures."""
+
+    title: str
+    percent: bool = True
+
+    def show(self, value: float | None) -> str:
+        return "" if value is None else format(value, ".2%" if self.percent else ".6g")
+
+
+ACCURACY, BALANCED = Scale("Validation accuracy"), Scale("Balanced validation accuracy")
+ANY = Scale("Fitness", percent=False)
+
+
+@dataclass(frozen=True)
+class Study:
+    label: str
+    record: Record
+    written_by: str
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return summarise(self.record)
+
+    @property
+    def subject(self) -> str:
+        """The data set's name without its folders, or the fitness function's."""
+        subject: str = self.summary["subject"]
+        return Path(subject).name if self.record.image else subject
+
+    @property
+    def scale(self) -> Scale:
+        if not self.record.image:
+            return ANY
+        return BALANCED if self.record.experiment.training.metric == "balanced" else ACCURACY
+
+    @cached_property
+    def runs(self) -> list[list[Candidate]]:
+        """Each run's candidates, by index."""
+        runs: list[list[Candidate]] = [[] for _ in range(self.record.experiment.search.runs)]
+        for candidate in self.record.candidates:
+            runs[candidate.run].append(candidate)
+        return runs
+
+    @cached_property
+    def champion(self) -> Candidate | None:
+        """The winner, or until there is one, the best so far."""
+        return self.record.winner or next(iter(leaders(self.record.candidates, 1)), None)
+
+    @property
+    def champion_title(self) -> str:
+        return "Winner" if self.record.winner else "Best so far"
+
+    @property
+    def retrainings(self) -> Sequence[Retraining]:
+        """Without those of an earlier end, which an extended search still holds."""
+        return () if self.record.stage is Stage.SEARCH else self.record.retrainings
+
+
+def fitness(candidate: Candidate) -> float | None:
+    return candidate.result.fitness if candidate.result else None
+
+
+def open_studies(checkpoints: Sequence[Path]) -> list[Study]:
+    """A file that is named twice stands once."""
+    paths = {path.expanduser().resolve(): path for path in checkpoints}
+    return [
+        Study(label, load(given), _writer(path))
+        for label, (path, given) in zip(_labels(list(paths)), paths.items(), strict=True)
+    ]
+
+
+def _writer(path: Path) -> str:
+    with path.open("rb") as stream, h5py.File(stream) as file:
+        return str(file.attrs["written_by"])
+
+
+def _labels(paths: Sequence[Path]) -> list[str]:
+    """The files' names if they differ, or else their folders' names, or else as much as it takes."""
+    for labels in [path.stem for path in paths], [path.parent.name for path in paths]:
+        if len(set(labels)) == len(paths):
+            return labels
+    shared = os.path.commonpath([path.parent for path in paths])
+    return [str(path.relative_to(shared)) for path in paths]
