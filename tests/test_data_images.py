@@ -76,6 +76,7 @@ def test_a_damaged_image_is_named(keep, tmp_path):
         load_image(path, (8, 6, 3))
 
 
+@pytest.mark.filterwarnings("ignore:Image size")
 @pytest.mark.parametrize("side", [12_000, 100_000])
 def test_a_huge_image_is_refused_from_its_header(side, tmp_path):
     content = bytearray((path := save(tmp_path / "huge.png", GREY[0])).read_bytes())

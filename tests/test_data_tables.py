@@ -45,8 +45,9 @@ def test_each_way_to_write_a_table_gives_the_same_images_and_labels(form, root):
     assert Prepared(table(root, *form)).pairs() == pairs()
 
 
-def test_labels_may_be_numbers(root):
-    assert Prepared(table(root, "", "{path},{number}")).pairs() == pairs(labels=NUMBERS)
+@pytest.mark.parametrize("number", ["{number}", "{number}.0", "{number}E+00"])
+def test_labels_may_be_numbers(number, root):
+    assert Prepared(table(root, "", "{path}," + number)).pairs() == pairs(labels=NUMBERS)
 
 
 @pytest.mark.parametrize("head", ["", "Fold,Path,Label\n"])
@@ -64,6 +65,9 @@ def test_a_column_may_give_the_splits(head, root):
         ("", "{path},{label},{split}", "all images/0.png,bird,tset", "line 61: the split 'tset'"),
         ("path,kind,owner\n", "{path},{label},x{split}", "", "could be in the columns 'kind', 'owner'"),
         ("path,a,b,c\n", "{path},{hot}", "all images/0.png,1,1,0", "line 62: it marks 2 classes"),
+        ("", "{path},{number}", "all images/0.png,NaN", "line 61: all images/0.png has no label"),
+        ("path,kind,split\n", "{path},,{split}", "", "line 2: all images/0.png has no label"),
+        ("", "{path},{split}", "", "no column of labels"),
         ("label,pixel1\n", "{number},{at}", "", "no rows with both an image's path"),
     ],
 )

@@ -60,6 +60,4 @@ def _tidy(label: str) -> str:
 
 def _identity(label: str) -> str:
     text = " ".join(_tidy(label).split())
-    if NUMBER.fullmatch(text):
-        return text.removesuffix(".0")
     return text.casefold() if len(text) >= SHORTEST_WORD else text

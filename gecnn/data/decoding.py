@@ -22,6 +22,8 @@ SURVEYED = 1000  # images, evenly spread, that settle the size and the channels
 THUMBNAIL = 32
 BATCH = 8  # files in a thread's task
 MAX_THREADS = 16
+SMALL_BYTES = 16_384  # a smaller file costs more in Python than in its decoder
+DARK = 16  # of 255: what 12 bits come to in a 16-bit file
 MAX_FAULTS = 10  # unreadable files that one message names
 
 
@@ -36,7 +38,12 @@ class ImageFiles:
         sample = [files[place * len(files) // count] for place in range(count)]
         sizes, thumbnails = zip(*_each(sample, lambda path: inspect_image(path, THUMBNAIL)), strict=True)
         height, width = (statistics.median_low(lengths) for lengths in zip(*sizes, strict=True))
-        notes = []
+        notes, brightest = [], np.max(thumbnails)
+        depth = "16-bit files are scaled from 0 to 65,535, so save those that use fewer bits over that range"
+        if not brightest:
+            raise InputError(f"the images in {self.folder} are all black; {depth}")
+        if brightest < DARK:
+            notes.append(f"the images are very dark, at most {brightest} of 255; {depth}")
         if len(set(sizes)) > 1:
             least, most = ("x".join(map(str, pick(sizes, key=sum))) for pick in (min, max))
             notes.append(f"the images differ in size, from {least} to {most}, and are stretched to one")
@@ -49,6 +56,15 @@ class ImageFiles:
         return os.path.relpath(self.files[index], self.folder)
 
 
+def _threads(files: Sequence[str]) -> int:
+    """Threads, since an MPI rank may not fork. Pillow releases the GIL while it decodes and resizes.
+
+    On small files they would mostly wait for the GIL, so there are two: one may wait for the disk.
+    """
+    sizes = [Path(file).stat().st_size for file in files[:: 1 + len(files) // 32]]
+    return min(len(os.sched_getaffinity(0)), MAX_THREADS if statistics.mean(sizes) > SMALL_BYTES else 2)
+
+
 def _each(files: Sequence[str], read: Callable[[Path], T]) -> Generator[T, None, None]:
     """Reading goes on after a fault, so that a user need not find the bad files one run at a time."""
 
@@ -58,8 +74,7 @@ def _each(files: Sequence[str], read: Callable[[Path], T]) -> Generator[T, None,
         except InputError as error:
             return InputError(str(error))  # without the traceback, which holds the image
 
-    # Threads, since an MPI rank may not fork. Pillow releases the GIL while it decodes and resizes.
-    threads, faults = min(len(os.sched_getaffinity(0)), MAX_THREADS), []
+    threads, faults = _threads(files), []
     pool = ThreadPoolExecutor(threads)
 
     def results() -> Iterator[T | InputError]:

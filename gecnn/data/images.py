@@ -1,6 +1,7 @@
 """Finds image files, and turns each into the pixels that a network sees."""
 
 import os
+import stat
 import threading
 import warnings
 from collections.abc import Iterator
@@ -28,7 +29,14 @@ FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF
 READABLE = ".png .jpg .jpeg .jpe .jfif .mpo .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .jp2 .avif .tga"
 UNREADABLE = ".heic .heif .jxl .dcm"  # refused by name, since skipping them would shrink a class unnoticed
 SUFFIXES = tuple(f"{READABLE} {UNREADABLE}".split())
-SYSTEM_FOLDERS = ("__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information")
+SYSTEM_FOLDERS = (
+    "__macosx",
+    "__pycache__",
+    "lost+found",
+    "@eadir",
+    "$recycle.bin",
+    "system volume information",
+)
 
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -116,7 +124,7 @@ def scaled(size: tuple[int, int], side: int) -> tuple[int, int]:
 def _opened(path: Path, least_side: int) -> Iterator[tuple[Image.Image, tuple[int, int]]]:
     """The upright 8-bit image, which a JPEG gives at a fraction of its size, and its full size."""
     try:
-        if path.exists() and not path.is_file():  # a pipe would never answer
+        if not stat.S_ISREG(path.stat().st_mode):  # a pipe would never answer
             raise ValueError("it is not a file")
         with Image.open(path, formats=FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:

@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,7 +20,9 @@ LOOK_AHEAD = 50  # lines, among which the first image must be named
 LABEL_WORDS = ("label", "labels", "class", "classname", "category", "target", "y")
 SPLIT_HEADS = ("split", "set", "subset", "partition", "phase", "usage")
 PATH_WORDS = ("path", "filepath", "file", "filename", "image", "img")
-NO_LABEL = ("", "#n/a", "n/a", "nan", "null")
+NO_LABEL = re.compile(r"|#N/A|#[A-Z/0]+[!?]")  # empty, or a spreadsheet's error
+NO_NUMBER = ("na", "n/a", "nan", "null", "none", "inf", "infinity")  # among words, these may be classes
+NUMBER = re.compile(r"[-+]?\d{1,15}(\.\d*)?([eE]\+\d\d?)?")
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,21 @@ class Column:
 
     @property
     def numeric(self) -> bool:
-        return all(cell.replace(".", "", 1).lstrip("-").isdecimal() for cell in self.cells if cell)
+        return all(NUMBER.fullmatch(cell) or cell.casefold() in ("", *NO_NUMBER) for cell in set(self.cells))
+
+    def labels(self) -> Sequence[str]:
+        """A spreadsheet may write the number 1 as 1.0 or 1E+00."""
+        if not self.numeric:
+            return self.cells
+        plain = {cell: _plain_number(cell) for cell in set(self.cells)}
+        return [plain[cell] for cell in self.cells]
+
+
+def _plain_number(cell: str) -> str:
+    if not NUMBER.fullmatch(cell):
+        return ""
+    is_code = cell.isascii() and cell.isdecimal()  # which keeps its leading zeros
+    return str(int(float(cell))) if float(cell).is_integer() and not is_code else cell
 
 
 def read_table(path: Path) -> Collection:
@@ -45,7 +62,7 @@ def read_table(path: Path) -> Collection:
     files, splits = _locate(path, lines, paths.cells), []
     seen: dict[str, int] = {}
     for row, (line, file, label) in enumerate(zip(lines, files, labels, strict=True)):
-        if label.casefold() in NO_LABEL:
+        if NO_LABEL.fullmatch(label):
             raise InputError(f"{path}, line {line}: {paths.cells[row]} has no label")
         if labels[first := seen.setdefault(file, row)].casefold() != label.casefold():
             raise InputError(
@@ -104,7 +121,7 @@ def _columns(path: Path) -> tuple[list[int], list[Column]]:
             )
         row += [""] * (width - len(row))
     columns = [Column(heads[at] if heads else "", at, [row[at] for _, row in rows]) for at in range(width)]
-    return [line for line, _ in rows], [column for column in columns if any(column.cells)]
+    return [line for line, _ in rows], [column for column in columns if column.head or any(column.cells)]
 
 
 def _path_column(path: Path, columns: Sequence[Column]) -> Column:
@@ -119,11 +136,12 @@ def _path_column(path: Path, columns: Sequence[Column]) -> Column:
 
 def _split_column(columns: Sequence[Column]) -> Column | None:
     """By its head, or by most of its cells: a misspelt one must not put the test images in training."""
-    for column in columns if len(columns) > 1 else ():
+    for column in columns:
         if set(words(column.head)) & set(LABEL_WORDS):
             continue
         splits = {cell for cell in set(column.cells) if split_named(cell) is not None}
         mostly = 2 * sum(cell in splits for cell in column.cells) > len(column.cells)
+        mostly &= len(columns) > 1 or len(splits) > 1  # alone, `train` or `valid` is a class
         if mostly or column.head.casefold() in SPLIT_HEADS:
             return column
     return None
@@ -139,7 +157,7 @@ def _labels(path: Path, lines: Sequence[int], columns: Sequence[Column]) -> tupl
     for candidates in named, exact, [] if named else varied, [] if named else columns:
         if candidates and all(_same_classes(candidates[0], other) for other in candidates[1:]):
             column = min(candidates, key=lambda column: column.numeric)  # names say more than numbers
-            return column.cells, f"column {column}"
+            return column.labels(), f"column {column}"
     if not columns:
         raise InputError(f"{path} has paths, but no column of labels")
     raise InputError(
