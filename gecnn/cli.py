@@ -217,19 +217,59 @@ def train(
 ) -> None:
     """Train one network, and print its validation and test accuracy."""
     options, stop = {"name": data, **locals()}, _listen()
-    from gecnn import single
     from gecnn.cluster.crew import with_workers
     from gecnn.experiment import make_experiment
     from gecnn.progress import Log, Silence
+    from gecnn.single import Single
 
     def as_master(pool: "Pool") -> None:
         experiment = make_experiment(_settings(**options))
-        result = single.train(" ".join(network), experiment, pool, stop, Silence() if as_json else Log())
+        result = Single(pool, stop, Silence() if as_json else Log()).train(" ".join(network), experiment)
         fields = {name: getattr(result, name) for name in ("fitness", "test", "curve", "seconds", "platform")}
         text = f"Accuracy: validation {result.fitness:.2%}, test {result.test:.2%} ({result.seconds:.1f} s)"
         print(json.dumps(fields) if as_json else text)
 
     with_workers(as_master, stop)
+
+
+@app.command()
+def export(
+    checkpoint: Stored = CHECKPOINT,
+    output: Annotated[Path, Option(help="The folder to write.")] = Path("model"),
+    candidate: Annotated[
+        str | None, Option(metavar="RUN:INDEX", help="Another network than the winner; it is trained first.")
+    ] = None,
+    epochs: Annotated[int | None, Option(help="Train it anew for so many, not the final trainings'.")] = None,
+    data: Annotated[str | None, Option(metavar="PATH", help="Where your images are, if they moved.")] = None,
+    data_dir: DataDir = None,
+    device: Device = None,
+) -> None:
+    """Write the winner as model.py, safetensors weights and ONNX, with its preprocessing and classes."""
+    stop = _listen()
+    from gecnn.cluster.crew import with_workers
+    from gecnn.export import exporting
+    from gecnn.progress import Log
+    from gecnn.single import Single
+
+    def as_master(pool: "Pool") -> None:
+        settings = _settings(None, name=data, data_dir=data_dir, device=device)
+        settings |= {} if epochs is None else {"final.epochs": epochs}
+        order, log = exporting.Order(checkpoint, output, candidate, settings), Log()
+        model = exporting.export(order, Single(pool, stop, log).run, log.say)
+        print(f"wrote {output}: {model.parameters:,} parameters, test accuracy {model.test_accuracy:.2%}")
+
+    with_workers(as_master, stop)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, Argument(metavar="MODEL_DIR", help="A folder that `gecnn export` wrote.")],
+    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
+) -> None:
+    """Label images, as CSV: path, label, confidence."""
+    from gecnn.export import predicting
+
+    predicting.predict(model, images, sys.stdout)
 
 
 @app.command("data")

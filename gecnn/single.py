@@ -1,49 +1,67 @@
-"""What `train` does: one network, by its text, on one worker."""
+"""Trains one network on one worker, outside a search: for `train` and `export`."""
 
 import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gecnn.cluster.crew import Crew, Ticket, choose_seats
 from gecnn.cluster.messages import Pool
 from gecnn.cluster.signals import Stop
-from gecnn.data.prepared import read_header
+from gecnn.data.prepared import Header, read_header
 from gecnn.data.sources import data_folder, prepare
 from gecnn.errors import GecnnError, InputError
-from gecnn.experiment import MAX_FLOPS, Experiment
+from gecnn.experiment import MAX_FLOPS, Experiment, override
 from gecnn.grammar.bnf import load_grammar
 from gecnn.network.reading import read_layers
 from gecnn.progress import Display
 from gecnn.records import Outcome, Result
 from gecnn.search.space import NetworkSpace
+from gecnn.settling import settle
 from gecnn.training.job import Finished, Job, Passed, Setup, training_seed
 
 
-def train(text: str, experiment: Experiment, pool: Pool, stop: Stop, display: Display) -> Result:
-    """With the seed that the network would have in the first run of a search."""
-    read_layers([text])
-    search, cluster, epochs = experiment.search, experiment.cluster, experiment.training.epochs
-    seats = choose_seats(pool.seats(gpus=cluster.device != "cpu"), cluster.device)[:1]
-    with tempfile.TemporaryDirectory() as scratch:
-        with stop.at_once():
-            data = prepare(experiment.data, data_folder(cluster.data_dir), Path(scratch), display.say)
-        header, grammar = read_header(data), load_grammar("paper")
-        space = NetworkSpace(
-            grammar, header.image, header.classes, search.max_parameters, search.max_flops or MAX_FLOPS
-        )
-        if (phenotype := space.judge((text,))).outcome is not Outcome.OK:
-            raise InputError(f"this network cannot be trained on {experiment.data.name}: {phenotype.reason}")
-        crew = Crew(pool, seats, Setup(experiment, grammar, Path(scratch), data), stop, display.say)
-        display.say(header.describe(experiment.data))
-        display.say(f"{phenotype.text}: {phenotype.parameters:,} parameters, {crew.describe()}")
-        seed = training_seed(search.seed, phenotype.text)
-        crew.add(Ticket((), Job(0, phenotype.text, seed, epochs, test=True), 0))
+@dataclass(frozen=True)
+class Single:
+    pool: Pool
+    stop: Stop
+    display: Display
+
+    def train(self, text: str, experiment: Experiment) -> Result:
+        """With the seed that the network would have in the first run of a search."""
+        read_layers([text])
+        search = experiment.search
+        limits = search.max_parameters, search.max_flops or MAX_FLOPS
+
+        def job(header: Header) -> Job:
+            space = NetworkSpace(load_grammar("paper"), header.image, header.classes, *limits)
+            if (found := space.judge((text,))).outcome is not Outcome.OK:
+                raise InputError(f"this network cannot be trained on {experiment.data.name}: {found.reason}")
+            self.display.say(f"{found.text}: {found.parameters:,} parameters")
+            return Job(0, found.text, training_seed(search.seed, found.text), experiment.training.epochs)
+
+        with tempfile.TemporaryDirectory() as scratch:
+            return self.run(override(experiment, {"search.max_flops": limits[1]}), job, Path(scratch))
+
+    def run(self, experiment: Experiment, make_job: Callable[[Header], Job], folder: Path) -> Result:
+        """The job for this experiment's data, which also meets the test set."""
+        cluster, say = experiment.cluster, self.display.say
+        seats = choose_seats(self.pool.seats(gpus=cluster.device != "cpu"), cluster.device)[:1]
+        with self.stop.at_once():
+            data = prepare(experiment.data, data_folder(cluster.data_dir), folder, say)
+        header = read_header(data)
+        say(header.describe(experiment.data))
+        job, experiment = make_job(header), settle(experiment, header, seats[0].gpu is not None, say)
+        crew = Crew(self.pool, seats, Setup(experiment, load_grammar("paper"), folder, data), self.stop, say)
+        say(crew.describe())
+        crew.add(Ticket((), replace(job, test=True), 0))
         crew.dispatch()
-        while not stop.cause:
+        while not self.stop.cause:
             for report in crew.receive(0.1):
                 if isinstance(report, Passed):
-                    display.say(f"epoch {report.epoch}/{epochs}")
+                    say(f"epoch {report.epoch}/{job.epochs}")
                 elif isinstance(report, Finished) and report.result.outcome is Outcome.OK:
                     return report.result
                 elif isinstance(report, Finished):
                     raise GecnnError(f"the training failed: {report.result.reason}")
-    raise GecnnError(f"stopped by {stop.cause}")
+        raise GecnnError(f"stopped by {self.stop.cause}")

@@ -11,7 +11,7 @@ from gecnn.cluster.forecast import Forecast
 from gecnn.errors import GecnnError
 from gecnn.progress import Display, Progress
 from gecnn.records import Candidate, Outcome, Record, Retraining, Stage, Trial, stage_epochs
-from gecnn.search.campaign import Campaign
+from gecnn.search.campaign import BROOD, Campaign
 from gecnn.search.clock import cost
 from gecnn.training.job import Finished, Job, Passed, Saved, training_seed
 
@@ -48,7 +48,7 @@ class Master:
 
     def _search(self) -> None:
         while True:
-            for trial in self.campaign.advance():
+            for trial in self._due():
                 self.crew.add(self._ticket(trial))
                 self.keeper.note()
             if self.campaign.stage is Stage.DONE:
@@ -58,8 +58,16 @@ class Master:
                 self._look_around()
             self.crew.dispatch()
             self.keeper.save_if_due()
-            self._take(self.crew.receive(0 if self.campaign.restless else TICK))
+            self._take(self.crew.receive(0 if self.campaign.restless and not self._held else TICK))
             self.crew.dispatch()
+
+    @property
+    def _held(self) -> bool:
+        """What is bred must be trained, however few hours are left, so under those a child waits for room."""
+        return self.campaign.timed and self.campaign.stage is Stage.SEARCH and bool(self.crew.queue)
+
+    def _due(self) -> list[Trial]:
+        return [] if self._held else self.campaign.advance(1 if self.campaign.timed else BROOD)
 
     def _ticket(self, trial: Trial) -> Ticket:
         experiment, candidate, key = self.campaign.experiment, self.campaign.candidate(trial), next(self.keys)

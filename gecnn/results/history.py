@@ -40,10 +40,10 @@ def write_json(record: Record, out: TextIO) -> None:
 def write_csv(record: Record, out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(FIELDS)
-    writer.writerows(map(_cell, row(candidate).values()) for candidate in record.candidates)
+    writer.writerows(map(cell, row(candidate).values()) for candidate in record.candidates)
 
 
-def _cell(value: object) -> object:
+def cell(value: object) -> object:
     if isinstance(value, tuple):
         return " ".join(map(str, value))
     if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):

@@ -47,7 +47,10 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         )
     yield f"Time: {_duration(summary['seconds'])}, with {_duration(summary['device_seconds'])} on the devices"
     if summary["cutoff"]:
-        yield f"The hours ended the search; --evaluations {summary['cutoff']} in their place repeats it"
+        repeat = f"--evaluations {summary['cutoff']}"
+        if settings["training.recipe"] == "modern":  # the hours may have chosen this too
+            repeat += f" --set search.max_flops={settings['search.max_flops']}"
+        yield f"The hours ended the search; {repeat} in their place repeats it"
     if len(summary["platforms"]) > 1:
         yield "Trained on more than one platform, so a repeat on one of them may give another history:"
     for platform, count in summary["platforms"].items():

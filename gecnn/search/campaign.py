@@ -80,10 +80,10 @@ class Campaign:
         """Whether `advance` has more to do without another result."""
         return bool(self._stirred)
 
-    def advance(self) -> list[Trial]:
+    def advance(self, brood: int = BROOD) -> list[Trial]:
         """The trainings that have become due."""
         if self._stirred:
-            self._move(self.runs[next(iter(self._stirred))])
+            self._move(self.runs[next(iter(self._stirred))], brood)
         if self.stage is Stage.SEARCH and not self._stirred and all(run.idle for run in self.runs):
             self._select()
         if self.stage is Stage.SELECTION and not self._awaited:
@@ -93,18 +93,18 @@ class Campaign:
         new, self._new = self._new, []
         return new
 
-    def _move(self, run: Run) -> None:
+    def _move(self, run: Run, brood: int) -> None:
         del self._stirred[run.number]
         if self.timed:
             slowest = min(len(other.candidates) for other in self.runs if other is run or not other.exhausted)
             if len(run.candidates) > slowest + LEAD * run.engine.lanes:
                 self._held[run.number] = None
                 return
-        bred = run.advance(self.budget, BROOD)
+        bred = run.advance(self.budget, brood)
         trained = [candidate for candidate in bred if candidate.trained]
         self._new += trained
         self._barren = 0 if trained else self._barren + len(bred)
-        if len(bred) == BROOD:
+        if len(bred) == brood:
             self._stirred[run.number] = None
         if bred or run.exhausted:
             self._release()

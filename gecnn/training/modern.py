@@ -22,8 +22,9 @@ STEPS = 40  # the fewest in an epoch, where the data allows
 PIXELS = BATCH * 48 * 48  # the most in a batch
 BIAS_RATE, HEAD_RATE, MOMENTUM, DECAY = 0.053, 0.67, 0.85, 2e-3
 NORM_MOMENTUM = 0.4
+NORM_MEMORY = 0.1  # the longest part of a training that the running statistics may average over
 SMOOTHING = 0.2
-HEAD_INPUT, HEAD_WIDTHS = 1.7, (128, 512)  # the root mean square and the sizes for which its rate was chosen
+HEAD_INPUT, HEAD_WIDTHS = 3.5, (128, 512)  # the root mean square and the sizes for which its rate was chosen
 
 
 def suited_batch(images: int, image: Shape) -> int:
@@ -34,7 +35,7 @@ def suited_batch(images: int, image: Shape) -> int:
 
 class ModernLearner(Learner):
     def __init__(self, network: Network, course: Course, generator: torch.Generator) -> None:
-        self.share = course.batch / BATCH
+        self.share, self.length = course.batch / BATCH, course.epochs * (course.images // course.batch)
         super().__init__(network, course, generator)
         settings, filters = course.settings, self.parameters[: self.filters]
         self.muon = Muon(filters, settings.learning_rate * math.sqrt(self.share), course.precision)
@@ -52,11 +53,12 @@ class ModernLearner(Learner):
         """Filters by shape, then biases, then the head."""
         self.head = self.model[self.network.head + 1]
         self.standardise, self.body = self.model[0], self.model[1:]
+        shortest = 1 / (NORM_MEMORY * self.length)
         filters: list[Tensor] = []
         biases: list[Tensor] = []
         for module in self.model.modules():
             if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
-                module.momentum = NORM_MOMENTUM * min(1, math.sqrt(self.share))
+                module.momentum = min(NORM_MOMENTUM, max(NORM_MOMENTUM * math.sqrt(self.share), shortest))
                 module.weight.requires_grad = False
             elif isinstance(module, nn.Conv2d | nn.Linear) and module is not self.head:
                 filters.append(self._initialise(module))
@@ -93,19 +95,18 @@ class ModernLearner(Learner):
         return self.course.images - self.course.images % self.course.batch
 
     def step(self, batch: Batch) -> None:
-        steps_per_epoch = self.course.images // self.course.batch
         images, targets = self.augment(
             self.standardise(batch.images),
             (batch.labels[:, None] == self.every_class).float(),
             batch.indices,
-            self.steps // steps_per_epoch,
+            self.steps // (self.length // self.course.epochs),
             self.steps,
         )
         self._train(True)
         logits = self._run(self.body, images).float()
         loss = functional.cross_entropy(logits, targets, reduction="sum", label_smoothing=SMOOTHING)
         gradient = flatten(torch.autograd.grad(loss, self.parameters))
-        self._update(gradient, 1 - self.steps / (self.course.epochs * steps_per_epoch))
+        self._update(gradient, 1 - self.steps / self.length)
         self.steps += 1
 
     def _update(self, gradient: Tensor, left: Tensor) -> None:

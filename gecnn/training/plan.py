@@ -75,7 +75,9 @@ def _window(node: Node, filters: int, groups: int, bias: bool) -> list[Plan]:
 def _convolution(node: Node) -> Plan:
     values = node.layer.values
     window = _window(node, node.output[2], values.get("groups", node.input[2]), node.biased)
-    return _chain(*window, *_activation(values))
+    links = *window, *_activation(values)
+    # The paper's convolutions are always in a chain, whose place is part of their stored weights' names.
+    return _chain(*links) if links[1:] or node.biased else links[0]
 
 
 def _separable(node: Node) -> Plan:

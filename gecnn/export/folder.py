@@ -1,0 +1,50 @@
+"""Writes a trained network's folder."""
+
+import logging
+import tempfile
+import warnings
+from pathlib import Path
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from gecnn.export.manifest import INPUT, MANIFEST, ONNX, OUTPUT, SOURCE, WEIGHTS, Manifest
+from gecnn.export.source import model_source
+from gecnn.network.assembly import Network
+from gecnn.storage import write_atomically
+from gecnn.training.modules import restore
+
+
+def write_folder(
+    folder: Path, network: Network, standardised: bool, weights: bytes, manifest: Manifest
+) -> None:
+    model = restore(network, safetensors.torch.load(weights), standardised, torch.device("cpu"))
+    files = {
+        MANIFEST: manifest.model_dump_json(indent=2).encode(),  # first, since it marks the folder as ours
+        WEIGHTS: weights,
+        SOURCE: model_source(network, standardised, manifest.classes).encode(),
+        **onnx_files(model, network),
+    }
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+
+
+def onnx_files(model: nn.Module, network: Network) -> dict[str, bytes]:
+    """One file, and a second for weights past protobuf's 2 GB."""
+    height, width, channels = network.input
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), tempfile.TemporaryDirectory() as scratch:
+        program = torch.onnx.export(
+            model,
+            (torch.zeros(2, channels, height, width),),
+            input_names=[INPUT],
+            output_names=[OUTPUT],
+            dynamic_shapes=({0: "batch"},),
+            verbose=False,
+        )
+        assert program
+        for node in program.model.graph:
+            node.metadata_props.clear()  # stack traces, with this machine's paths
+        program.save(Path(scratch, ONNX))
+        return {path.name: path.read_bytes() for path in Path(scratch).iterdir()}

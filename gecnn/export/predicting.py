@@ -1,0 +1,77 @@
+"""What `predict` does: labels image files with an exported folder's ONNX model, without importing torch."""
+
+import csv
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from gecnn.data.images import find_images, load_image
+from gecnn.errors import InputError
+from gecnn.export.manifest import INPUT, MANIFEST, ONNX, read_manifest
+from gecnn.results.history import cell
+
+BATCH_PIXELS = 2**16
+NAMED = 10  # unreadable images in the message
+
+
+def predict(folder: Path, paths: Sequence[Path], out: TextIO) -> None:
+    """Every readable image gets its row, and the others are then named in one error."""
+    manifest, cores = read_manifest(folder), len(os.sched_getaffinity(0))
+    shape = manifest.input.height, manifest.input.width, manifest.input.channels
+    if shape[2] not in (1, 3):
+        raise InputError(f"this model takes {shape[2]} channels, which image files lack; call its model.py")
+    session, files, faults = _open(folder, shape, len(manifest.classes), cores), list(_files(paths)), []
+
+    def load(path: Path) -> NDArray[np.uint8] | InputError:
+        try:
+            return load_image(path, shape)
+        except InputError as error:
+            return error
+
+    writer = csv.writer(out, lineterminator="\n")
+    writer.writerow(("path", "label", "confidence"))
+    size = max(cores, BATCH_PIXELS // (shape[0] * shape[1]))
+    with ThreadPoolExecutor(cores) as threads:
+        for first in range(0, len(files), size):
+            loaded = list(zip(some := files[first : first + size], threads.map(load, some), strict=True))
+            faults += [str(fault) for _, fault in loaded if isinstance(fault, InputError)]
+            if good := [(path, image) for path, image in loaded if not isinstance(image, InputError)]:
+                images = np.stack([image for _, image in good]).transpose(0, 3, 1, 2) / np.float32(255)
+                (logits,) = session.run(None, {INPUT: images})
+                confidences = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+                for (path, _), label, confidence in zip(good, logits.argmax(1), confidences, strict=True):
+                    writer.writerow((cell(str(path)), cell(manifest.classes[label]), f"{confidence:.4f}"))
+    if faults:
+        more = [f"and {len(faults) - NAMED:,} more"] * (len(faults) > NAMED)
+        raise InputError("\n".join(faults[:NAMED] + more))
+
+
+def _files(paths: Sequence[Path]) -> Iterator[Path]:
+    for path in paths:
+        if not (found := find_images(path) if path.is_dir() else [path]):
+            raise InputError(f"there are no images in {path}")
+        yield from found
+
+
+def _open(
+    folder: Path, shape: tuple[int, int, int], classes: int, cores: int
+) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = cores  # left to itself, it takes cores that a scheduler has not granted
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    try:
+        session = onnxruntime.InferenceSession(folder / ONNX, options, ["CPUExecutionProvider"])
+    except Exception as error:  # its errors share no other base
+        raise InputError(f"cannot read {folder / ONNX}; export it again ({error})") from error
+    sizes = *session.get_inputs()[0].shape[1:], *session.get_outputs()[0].shape[1:]
+    if sizes != (shape[2], *shape[:2], classes):
+        raise InputError(
+            f"the input or the classes in {folder / MANIFEST} do not fit {ONNX}; export it again"
+        )
+    return session

@@ -1,0 +1,98 @@
+"""Writes a network's plan as the source of model.py."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+
+from gecnn.export.manifest import MANIFEST, WEIGHTS
+from gecnn.network.assembly import Network
+from gecnn.training import parts
+from gecnn.training.plan import Plan, plan
+
+INDENT, WIDTH = "    ", 100
+# A user's text goes in only through repr, and never into a comment or a docstring.
+TEMPLATE = '''"""An image classifier found by gecnn, with {parameters:,} parameters.
+
+    model = load()
+    logits = model(images)  # float32 of (batch, {channels}, {height}, {width}): the pixels divided by 255
+    label = CLASSES[logits[0].argmax()]
+
+{manifest} says how an image file becomes such pixels.
+The model needs only torch, and `load` also safetensors.
+"""
+
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+CLASSES = [
+{classes}
+]
+
+
+{helpers}
+
+
+class Model(nn.Sequential):
+    def __init__(self) -> None:
+        super().__init__(
+{layers}
+        )
+
+
+def load(path: str | Path = Path(__file__).with_name("{weights}")) -> Model:
+    """The trained model, ready to predict."""
+    from safetensors.torch import load_file
+
+    model = Model().to(memory_format=torch.channels_last)
+    model.load_state_dict(load_file(path))
+    return model.eval()
+'''
+
+
+def model_source(network: Network, standardised: bool, classes: Sequence[str]) -> str:
+    whole, (height, width, channels) = plan(network, standardised), network.input
+    shapes, layers = (network.input,) * standardised + network.shapes, []
+    for each, before, shape in zip(whole.arguments, (None, *shapes), shapes, strict=False):
+        layers += _lines(each, 3 * INDENT)
+        layers[-1] += f"  # {'x'.join(map(str, shape))}" if shape != before else ""
+    helpers = dict.fromkeys(each.module for each in _inside(whole) if _is_ours(each))
+    return TEMPLATE.format(
+        parameters=network.parameters,
+        channels=channels,
+        height=height,
+        width=width,
+        manifest=MANIFEST,
+        weights=WEIGHTS,
+        classes="\n".join(f"{INDENT}{name!a}," for name in classes),
+        helpers="\n\n\n".join(inspect.getsource(module).strip() for module in helpers),
+        layers="\n".join(layers),
+    )
+
+
+def _is_ours(plan: Plan) -> bool:
+    return plan.module.__module__ == parts.__name__
+
+
+def _inside(plan: Plan) -> Iterator[Plan]:
+    yield plan
+    for argument in plan.arguments:
+        if isinstance(argument, Plan):
+            yield from _inside(argument)
+
+
+def _name(plan: Plan) -> str:
+    return plan.module.__name__ if _is_ours(plan) else f"nn.{plan.module.__name__}"
+
+
+def _call(plan: Plan) -> str:
+    words = [_call(each) if isinstance(each, Plan) else repr(each) for each in plan.arguments]
+    return f"{_name(plan)}({', '.join(words + [f'{key}={value!r}' for key, value in plan.options.items()])})"
+
+
+def _lines(plan: Plan, indent: str) -> list[str]:
+    line = f"{indent}{_call(plan)},"
+    if len(line) <= WIDTH or not (plan.arguments and isinstance(plan.arguments[0], Plan)):
+        return [line]
+    inner = (line for each in plan.arguments for line in _lines(each, indent + INDENT))
+    return [f"{indent}{_name(plan)}(", *inner, f"{indent}),"]
