@@ -137,7 +137,7 @@ def test_large_photos_are_resized_as_predictions_will_be(side, shape, root):
 
 def test_16_bit_files_that_use_few_of_their_bits_are_named_as_the_cause_of_darkness(root):
     write_folder(root, images=GREY.astype("u2") << 4)
-    assert "very dark, at most 15 of 255; 16-bit" in Prepared(root).said
+    assert "very dark; 16-bit" in Prepared(root).said
     write_folder(root, images=GREY.astype("u2"))
     with pytest.raises(InputError, match="all black; 16-bit files are scaled from 0 to 65,535"):
         Prepared(root)

@@ -39,7 +39,7 @@ def test_each_ranks_gpu_is_listed_and_one_that_torch_cannot_use_fails(site, gpus
 
 
 def test_training_that_strays_from_the_reference_fails(site):
-    lame = "from gecnn.training.learner import Learner; Learner.step = lambda *_: None"
+    lame = "from gecnn.training.paper import PaperLearner; PaperLearner.step = lambda *_: None"
     done = site.run("doctor", "--device", "cpu", env=site.inject(lame, "trainer"), status=1)
     [failure] = failures(done)
     assert "100.00% from the reference" in failure

@@ -23,7 +23,7 @@ THUMBNAIL = 32
 BATCH = 8  # files in a thread's task
 MAX_THREADS = 16
 SMALL_BYTES = 16_384  # a smaller file costs more in Python than in its decoder
-DARK = 16  # of 255: what 12 bits come to in a 16-bit file
+DARK = 24  # of 255: above what 12 bits come to in a 16-bit file, with the filter's overshoot
 MAX_FAULTS = 10  # unreadable files that one message names
 
 
@@ -43,7 +43,7 @@ class ImageFiles:
         if not brightest:
             raise InputError(f"the images in {self.folder} are all black; {depth}")
         if brightest < DARK:
-            notes.append(f"the images are very dark, at most {brightest} of 255; {depth}")
+            notes.append(f"the images are very dark; {depth}")
         if len(set(sizes)) > 1:
             least, most = ("x".join(map(str, pick(sizes, key=sum))) for pick in (min, max))
             notes.append(f"the images differ in size, from {least} to {most}, and are stretched to one")
