@@ -191,6 +191,8 @@ def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment
         raise InputError(
             f"{prefix}training.flips and training.augmentation need --recipe modern; the paper's has neither"
         )
+    if training.flips and experiment.data.name == "mnist":
+        raise InputError(f"{prefix}training.flips cannot be true for mnist: a mirrored digit is no digit")
     experiment._given = given
     return experiment
 

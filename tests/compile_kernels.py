@@ -13,6 +13,8 @@ from triton.runtime.jit import JITFunction
 
 from gecnn.network.assembly import assemble
 from gecnn.training.fused_learner import FusedLearner
+from gecnn.training.sweep import Batch
+from tests.trainers import course
 
 NETWORK = "Conv2D 64 3 relu, Conv2D 64 3 elu, MaxPooling2D 2, AveragePooling2D 2, Dropout 0.5, Dense 10"
 launch = JITFunction.run
@@ -32,5 +34,7 @@ if __name__ == "__main__":
         )
     )
     JITFunction.run = compile_instead
-    learner = FusedLearner(assemble([NETWORK], (12, 12, 3), 10), 0.001, torch.Generator())
-    learner.step(torch.zeros(2, 3, 12, 12, dtype=torch.bfloat16), torch.zeros(2, dtype=torch.long))
+    learner = FusedLearner(
+        assemble([NETWORK], (12, 12, 3), 10), course((12, 12, 3), torch.bfloat16), torch.Generator()
+    )
+    learner.step(Batch(torch.zeros(2, 3, 12, 12, dtype=torch.bfloat16), torch.arange(2), None))

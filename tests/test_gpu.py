@@ -11,7 +11,7 @@ from gecnn.training.job import Job
 from gecnn.training.slots import CudaSlot, Slot
 from gecnn.training.trainer import Trainer
 from tests.support import gecnn, history
-from tests.trainers import DROPOUT, essence, in_pieces, make_setup, results
+from tests.trainers import DROPOUT, EVERYTHING, essence, in_pieces, make_setup, results
 
 pytestmark = pytest.mark.gpu
 both_paths = pytest.mark.parametrize("plain", [False, True], ids=["kernels", "float32"])
@@ -49,6 +49,19 @@ def test_a_training_in_pieces_ends_with_the_same_weights(tmp_path, plain):
     result, pieces = in_pieces(setup, JOBS[0], True, plain, turns=4)
     assert pieces > 5
     assert essence(result) == essence(results(Trainer(setup, True, plain), JOBS[0])[0])
+
+
+@pytest.mark.parametrize(
+    "settings", [{}, {"training.recipe": "modern", "training.augmentation": "full", "training.flips": True}]
+)
+def test_modern_layers_depend_neither_on_slots_nor_on_graphs_nor_on_pieces(tmp_path, settings, monkeypatch):
+    jobs = [replace(job, source=EVERYTHING) for job in JOBS[:4]]
+    together = list(map(essence, results(Trainer(make_setup(tmp_path, settings), True), *jobs)))
+    alone = make_setup(tmp_path, {**settings, "cluster.slots": 1})
+    assert essence(in_pieces(alone, jobs[0], True, turns=4)[0]) == together[0]
+    monkeypatch.setattr(CudaSlot, "compile", Slot.compile)
+    assert list(map(essence, results(Trainer(alone, True), *jobs))) == together
+    assert {outcome for outcome, *_ in together} == {Outcome.OK}
 
 
 def test_a_nan_loss_is_noticed(tmp_path):

@@ -7,15 +7,19 @@ from torch.nn import functional
 from gecnn.network.assembly import assemble
 from gecnn.training.fused import POOLS
 from gecnn.training.fused_learner import FusedLearner
+from gecnn.training.kernels.activations import CODES
 from gecnn.training.kernels.adam import adam_step
 from gecnn.training.kernels.dropout import dropout
 from gecnn.training.kernels.loss import loss_gradient
 from gecnn.training.kernels.patches import patch_convolution
 from gecnn.training.kernels.sums import column_sums
 from gecnn.training.kernels.tail import Tail, apply_tail
-from gecnn.training.learner import Learner
-from gecnn.training.modules import ACTIVATIONS, BUILDERS, build, channels_first, channels_last
+from gecnn.training.modules import build, channels_first, channels_last
+from gecnn.training.paper import PaperLearner
+from gecnn.training.plan import ACTIVATIONS, make, plans
+from gecnn.training.sweep import Batch
 from tests.conftest import GPU
+from tests.trainers import course
 
 DEVICE = "cuda" if GPU else "cpu"
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter computes masked lanes too
@@ -40,18 +44,18 @@ def assert_same_function(ours, theirs, inputs):
 
 
 def both_poolings(kind, window, padding, activation, input, bias):
-    pool = BUILDERS[kind]({"pool_size": window, "padding": padding}, input.shape[1:], None)
+    pool = make(plans(assemble([f"{kind} {window} {padding} Dense 1"], input.shape[1:], 1).nodes)[0])
     plain = channels_last(
-        pool(ACTIVATIONS[activation]()(channels_first(input + (0 if bias is None else bias))))
+        pool(make(ACTIVATIONS[activation])(channels_first(input + (0 if bias is None else bias))))
     )
     return apply_tail(input, bias, Tail(activation, POOLS[kind], window, padding)), plain
 
 
-@pytest.mark.parametrize("activation", ACTIVATIONS)
+@pytest.mark.parametrize("activation", CODES)
 @pytest.mark.parametrize("channels", [3, 48, 384])
 def test_bias_and_activation_match_torch(activation, channels):
     input, bias = noise(2, 3, 5, channels), noise(channels)
-    plain = ACTIVATIONS[activation]()(input + bias)
+    plain = make(ACTIVATIONS[activation])(input + bias)
     assert_same_function(apply_tail(input, bias, Tail(activation)), plain, (input, bias))
 
 
@@ -171,12 +175,13 @@ def test_dropout_scales_what_it_keeps_and_draws_anew_each_step(rate):
 )
 def test_a_fused_network_trains_to_the_weights_of_the_plain_one(text, image):
     network = assemble([text], image, classes=5)
-    plain = Learner(network, 0.01, torch.Generator(DEVICE).manual_seed(1))
-    fused = FusedLearner(network, 0.01, torch.Generator(DEVICE).manual_seed(1), torch.float32)
+    lessons = course(image, learning_rate=0.01)
+    plain = PaperLearner(network, lessons, torch.Generator(DEVICE).manual_seed(1))
+    fused = FusedLearner(network, lessons, torch.Generator(DEVICE).manual_seed(1))
     images, labels = channels_first(noise(5, *image).detach()), torch.arange(5, device=DEVICE)
     before = plain.logits(images)
     for learner in plain, fused, plain, fused:
-        learner.step(images, labels)
+        learner.step(Batch(images, labels, None))
     assert (plain.logits(images) - before).abs().max() > 0.02
     torch.testing.assert_close(fused.weights(), plain.weights(), atol=3e-4, rtol=0)
     exported = build(network, torch.Generator(DEVICE)).eval()

@@ -61,6 +61,8 @@ def test_both_images_get_the_same_files():
 def test_the_sbatch_scripts_differ_only_in_their_experiment():
     cifar10, mnist = ((ROOT / f"slurm/{name}.sbatch").read_text() for name in ("cifar10", "mnist"))
     assert cifar10.replace("cifar10", "mnist").replace("CIFAR-10", "MNIST") == mnist
+    modern = (ROOT / "slurm/cifar10-modern.sbatch").read_text()
+    assert cifar10.replace("cifar10", "cifar10-modern").replace("paper's", "modern") == modern
 
 
 def test_the_sbatch_scripts_ask_for_a_master_eight_gpus_and_a_warning():

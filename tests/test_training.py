@@ -1,25 +1,31 @@
 import json
+from collections import Counter
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
+from sklearn.metrics import balanced_accuracy_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gecnn.data.prepared import Labelled
 from gecnn.network.assembly import assemble
 from gecnn.records import Outcome
-from gecnn.training.elu import replace_elus
+from gecnn.training.cpu import hasten
+from gecnn.training.device import Device
 from gecnn.training.examiner import TOLERANCE, disagreement
 from gecnn.training.fused_learner import FusedLearner
 from gecnn.training.job import Job, Passed
-from gecnn.training.learner import Learner
+from gecnn.training.modern import ModernLearner
 from gecnn.training.modules import Dropout, build, channels_first
+from gecnn.training.paper import PaperLearner
 from gecnn.training.slots import Slot
-from gecnn.training.sweep import Split, Sweep
+from gecnn.training.sweep import Batch, Split, Sweep
 from gecnn.training.trainer import Trainer
 from tests.conftest import GPU
 from tests.support import gecnn, refused
-from tests.trainers import DROPOUT, essence, in_pieces, make_setup, patterns, results
+from tests.trainers import DROPOUT, EVERYTHING, course, essence, in_pieces, make_setup, patterns, results
 
 JOB = Job(0, DROPOUT, seed=5, epochs=4, test=True, keep_weights=True)
 
@@ -34,7 +40,7 @@ def test_a_sweep_hands_over_every_image_once_with_its_label(count, steps):
     slot, batches = Slot(), []
     slot.steps_per_call = steps
     split = Split(torch.arange(count).byte().view(-1, 1, 1, 1), torch.arange(count))
-    sweep = Sweep(slot, split, 8, torch.float32, lambda images, labels: batches.append((images, labels)))
+    sweep = Sweep(slot, split, 8, torch.float32, lambda batch: batches.append(batch[:2]))
     sweep.order.copy_(order := torch.randperm(count))
     for part in range(len(sweep.parts)):
         sweep.run(part)
@@ -45,7 +51,7 @@ def test_a_sweep_hands_over_every_image_once_with_its_label(count, steps):
 
 def test_each_epoch_is_another_order_of_all_training_images(trainer, monkeypatch):
     seen = []
-    monkeypatch.setattr(Learner, "step", lambda self, images, labels: seen.append(images))
+    monkeypatch.setattr(PaperLearner, "step", lambda self, batch: seen.append(batch.images))
     results(trainer, replace(JOB, epochs=2))
     first, second = channels_first(trainer.bench.train.images / 255).sum((1, 2, 3)), torch.cat(seen)
     for epoch in (epochs := second.sum((1, 2, 3)).chunk(2)):
@@ -54,13 +60,13 @@ def test_each_epoch_is_another_order_of_all_training_images(trainer, monkeypatch
 
 
 def test_the_loop_trains_as_torch_optim_does():
-    assert disagreement(Slot(), Learner) < 1e-3
+    assert disagreement(Slot(), PaperLearner, torch.float32) < 1e-3
 
 
 @pytest.mark.parametrize("activation", [torch.nn.ELU, torch.nn.SELU])
 def test_the_faster_elu_matches_torch(activation):
     input, model = torch.linspace(-20, 100, 999, requires_grad=True), torch.nn.Sequential(activation())
-    replace_elus(model)
+    hasten(model, torch.float32)
     outputs = model(input), activation()(input)
     assert not isinstance(model[0], activation)
     torch.testing.assert_close(*outputs)
@@ -70,27 +76,55 @@ def test_the_faster_elu_matches_torch(activation):
 def test_dropout_keeps_the_mean_while_training_and_does_nothing_after():
     module = Dropout(0.3, torch.Generator().manual_seed(0))
     output = module(torch.ones(100_000))
-    assert output.unique().tolist() == pytest.approx([0, 1 / 0.7])
+    assert output.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)
     assert output.mean().item() == pytest.approx(1, abs=0.01)
     assert module.eval()(output).equal(output)
 
 
 def test_the_check_against_the_reference_notices_a_wrong_step():
-    class Hasty(Learner):
+    class Hasty(PaperLearner):
         def _update(self, gradient):
             self.learning_rate = 0.0015
             super()._update(gradient)
 
-    assert disagreement(Slot(), Hasty) > TOLERANCE
+    assert disagreement(Slot(), Hasty, torch.float32) > TOLERANCE
 
 
 def test_the_saved_weights_give_the_recorded_accuracies(trainer, tmp_path):
     (result,) = results(trainer, JOB)
     model = build(assemble([DROPOUT], (13, 10, 3), 4), torch.Generator()).eval()
     model.load_state_dict(safetensors.torch.load_file(tmp_path / result.weights))
-    for (images, labels), accuracy in (patterns(601, 2), result.fitness), (patterns(203, 3), result.test):
-        guesses = model(channels_first(torch.from_numpy(images) / 255)).argmax(1).numpy()
-        assert (guesses == labels).mean() == accuracy > 0.3
+    (validation, _), (test, pairs) = (score(model, *split) for split in (patterns(601, 2), patterns(203, 3)))
+    assert validation == pytest.approx(result.fitness, abs=0.01)  # which may have been scored in bfloat16
+    assert test == result.test > 0.3
+    assert {(truth, guess): count for truth, guess, count in result.confusion} == Counter(pairs)
+
+
+def score(model, images, labels):
+    guesses = model(channels_first(torch.from_numpy(images) / 255)).argmax(1).numpy()
+    return (guesses == labels).mean(), list(zip(labels.tolist(), guesses.tolist(), strict=True))
+
+
+def test_balanced_accuracy_gives_a_rare_class_its_full_share(tmp_path):
+    images, labels = patterns(601, 2)
+    labels = np.where(np.arange(601) < 560, 0, labels % 3)  # the last class is absent
+    setup = make_setup(
+        tmp_path, {"training.metric": "balanced"}, [patterns(1111, 1), *[Labelled(images, labels)] * 2]
+    )
+    (result,) = results(Trainer(setup, gpu=False, plain=True), JOB)
+    truth, guesses = np.repeat(
+        [cell[:2] for cell in result.confusion], [cell[2] for cell in result.confusion], 0
+    ).T
+    with pytest.warns(match="classes not in y_true"):
+        assert result.fitness == pytest.approx(balanced_accuracy_score(truth, guesses))
+    assert result.fitness > result.test + 0.05
+
+
+def test_the_papers_recipe_trains_modern_layers_with_one_image_left_over(tmp_path):
+    setup = make_setup(tmp_path, splits=[patterns(count, count) for count in (321, 100, 4)])
+    job = replace(JOB, source=EVERYTHING.replace("Dense 12 gelu", "BatchNormalization"))
+    (whole,), (pieced, _) = results(Trainer(setup, False), job), in_pieces(setup, job, False, turns=9)
+    assert essence(whole) == essence(pieced) and whole.fitness > 0.4
 
 
 def test_a_result_depends_on_its_seed_and_not_on_earlier_jobs(trainer):
@@ -135,15 +169,20 @@ class NoReadBack(TorchDispatchMode):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("fused", [False, True])
-def test_a_step_reads_nothing_back_so_a_graph_can_capture_it(fused):
-    generator, network = torch.Generator("cuda" if GPU else "cpu"), assemble([DROPOUT], (9, 8, 3), 4)
-    learner = (
-        FusedLearner(network, 0.1, generator, torch.float32) if fused else Learner(network, 0.1, generator)
-    )
+@pytest.mark.parametrize(
+    ("kind", "text", "settings"),
+    [
+        (FusedLearner, DROPOUT, {}),
+        (PaperLearner, EVERYTHING, {}),
+        (ModernLearner, EVERYTHING, {"recipe": "modern", "augmentation": "full", "flips": True}),
+    ],
+)
+def test_a_step_reads_nothing_back_so_a_graph_can_capture_it(kind, text, settings):
+    generator, network = torch.Generator("cuda" if GPU else "cpu"), assemble([text], (9, 8, 3), 4)
+    learner = kind(network, course((9, 8, 3), device=generator.device, **settings), generator)
     images, before = torch.rand(2, 3, 9, 8).to(generator.device), learner.master.clone()
     with NoReadBack():
-        learner.step(images, torch.arange(2, device=generator.device))
+        learner.step(Batch(images, *[torch.arange(2, device=generator.device)] * 2))
         logits = learner.logits(images)
         with pytest.raises(AssertionError):
             logits.sum().item()
@@ -167,10 +206,8 @@ def test_train_refuses_a_network_that_does_not_fit(tmp_path):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_the_loop_drives_the_kernels_in_calls_of_several_steps(tmp_path, monkeypatch):
     monkeypatch.setattr(Slot, "steps_per_call", 2)
-    monkeypatch.setattr(
-        FusedLearner.__init__, "__defaults__", (torch.float16,)
-    )  # the interpreter's half type
-    monkeypatch.setattr("gecnn.training.device.choose_learner", lambda gpu: FusedLearner)
+    interpreter = Device(torch.device("cpu"), torch.float16, True, "")  # it lacks bfloat16
+    monkeypatch.setattr("gecnn.training.trainer.open_device", lambda gpu, plain: interpreter)
     splits = [patterns(count, count, image=(5, 4, 3)) for count in (11, 4, 3)]
     setup = make_setup(tmp_path, {"training.batch_size": 4}, splits)
     job = replace(JOB, source="Conv2D 4 3 elu, MaxPooling2D 2 same, Dropout 0.5, Dense 4", epochs=2)

@@ -3,14 +3,24 @@
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from gecnn.data.prepared import Labelled, write_prepared
-from gecnn.experiment import make_experiment
+from gecnn.experiment import Training, make_experiment
 from gecnn.grammar.bnf import load_grammar
 from gecnn.training.job import Finished, Setup
+from gecnn.training.learner import Course
+from gecnn.training.statistics import Statistics
 from gecnn.training.trainer import Trainer
 
 DROPOUT = "Conv2D 8 3x2 relu, MaxPooling2D 2x2 same, Dropout 0.3, Conv2D 6 3x3 tanh, Dense 12, Dense 4"
+EVERYTHING = (
+    "Whitening 2 same, Activation gelu, Conv2D 8 3 same strides=2, BatchNormalization, Activation silu, "
+    "Residual, Conv2D 2x 2x3 same groups=2, MaxPooling2D 2 same, BatchNormalization, Activation relu, "
+    "Parallel concat, SeparableConv2D 1x 3 elu same dilation=2, Branch, DepthwiseConv2D 3 same, Branch, End, "
+    "SqueezeExcitation, End, Repeat 2, Parallel sum, Conv2D 1x 1 tanh, Branch, End, End, Dropout 0.1, "
+    "GlobalAveragePooling2D, Dense 12 gelu, Dense 4"
+)
 
 
 def patterns(count, seed, image=(13, 10, 3)):
@@ -26,6 +36,12 @@ def make_setup(folder, settings=None, splits=None):
     write_prepared(folder / "data", splits or [patterns(1111, 1), patterns(601, 2), patterns(203, 3)], "abcd")
     experiment = make_experiment({"training.batch_size": 32, **(settings or {})})
     return Setup(experiment, load_grammar("paper"), folder, folder / "data")
+
+
+def course(image, precision=torch.float32, device="cpu", **settings):
+    """Ten epochs of four steps."""
+    images = torch.from_numpy(patterns(20, 0, image).images).to(device)
+    return Course(Training(**settings), Statistics(images), len(images), 5, 10, precision)
 
 
 def results(trainer, *jobs):

@@ -38,7 +38,8 @@ class ModernLearner(Learner):
         self.share, self.length = course.batch / BATCH, course.epochs * (course.images // course.batch)
         super().__init__(network, course, generator)
         settings, filters = course.settings, self.parameters[: self.filters]
-        self.muon = Muon(filters, settings.learning_rate * math.sqrt(self.share), course.precision)
+        # At a batch of 125, this root of the share did better on CIFAR-10's validation set than the square root.
+        self.muon = Muon(filters, settings.learning_rate * self.share**0.25, course.precision)
         for matrices in self.muon.batches(self.master):
             hold(matrices)
         self.velocity = torch.zeros_like(self.master)

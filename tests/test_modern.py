@@ -1,0 +1,239 @@
+"""The modern recipe: its parts against their definitions, and its trainings against the promises."""
+
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.nn import functional
+
+from gecnn.checkpoint.file import load
+from gecnn.data.prepared import Header
+from gecnn.errors import InputError
+from gecnn.experiment import load_experiment, make_experiment, override
+from gecnn.grammar.bnf import load_grammar
+from gecnn.network.assembly import assemble
+from gecnn.records import Outcome, Result, Stage
+from gecnn.search.space import NetworkSpace, express
+from gecnn.search.start import start_genomes
+from gecnn.settling import settle
+from gecnn.training.augmentation import Augmenter
+from gecnn.training.job import Job
+from gecnn.training.modern import ModernLearner, suited_batch
+from gecnn.training.modules import build, channels_first
+from gecnn.training.muon import Muon
+from gecnn.training.statistics import Statistics
+from gecnn.training.trainer import Trainer
+from tests.networks import draw
+from tests.support import gecnn, history, mpich
+from tests.test_campaign import WIDTHS, play, width
+from tests.trainers import DROPOUT, EVERYTHING, essence, in_pieces, make_setup, patterns, results
+
+MODERN = {"training.recipe": "modern", "training.batch_size": None}
+SMALL = [patterns(count, count) for count in (330, 100, 50)]
+JOB = Job(0, EVERYTHING, seed=5, epochs=2, test=True, keep_weights=True)
+ZERO = torch.tensor(0)
+
+
+def augment(level, images, flips=False, epoch=0, step=0):
+    augmenter = Augmenter(level, flips, len(images), torch.Generator().manual_seed(0))
+    return augmenter(images, torch.eye(len(images)), torch.arange(len(images)), ZERO + epoch, ZERO + step)
+
+
+def test_shifts_are_the_crops_of_a_reflected_image_and_never_a_mirror_image():
+    image = torch.rand(1, 2, 32, 16)
+    padded = functional.pad(image, (1, 1, 2, 2), mode="reflect")[0]
+    crops = {padded[:, y : y + 32, x : x + 16].numpy().tobytes() for y in range(5) for x in range(3)}
+    assert {each.numpy().tobytes() for each in augment("shifts", image.expand(200, -1, -1, -1))[0]} == crops
+
+
+def test_each_image_is_mirrored_in_every_other_epoch():
+    images = torch.rand(100, 3, 4, 5)
+    first, second = (augment("off", images, flips=True, epoch=epoch)[0] for epoch in (0, 1))
+    assert first.equal(second.flip(3))
+    assert 30 < (first == images).flatten(1).all(1).sum() < 70
+
+
+def test_cutout_takes_a_whole_box_from_each_image():
+    holes = augment("cutout", torch.ones(300, 1, 32, 64))[0] == 0
+    assert holes.sum((1, 2, 3)).unique().tolist() == [12 * 24]
+    assert holes.any(0).all()
+
+
+@pytest.mark.parametrize("step", [0, 1])
+def test_cutmix_shares_the_labels_as_it_shares_the_pixels(step, monkeypatch):
+    monkeypatch.setattr("gecnn.training.augmentation.HOLE", 0)
+    monkeypatch.setattr("gecnn.training.augmentation.JITTER", 0)
+    images, targets = augment("full", torch.eye(3).view(3, 3, 1, 1).expand(3, 3, 20, 30), step=step)
+    torch.testing.assert_close(images.mean((2, 3)), targets)
+    assert bool(targets[0, 0] < 1) == bool(step)
+
+
+def test_whitened_patches_are_uncorrelated_and_of_unit_variance():
+    images = (torch.rand(200, 8, 8, 1) * 100 + torch.rand(200, 8, 8, 3) * 60 + 40).byte()
+    model = build(assemble(["Whitening 2x3, Dense 2"], (8, 8, 3), 2), torch.Generator(), standardised=True)
+    Statistics(images).calibrate(model)
+    standard = model[0](channels_first(images / 255))
+    torch.testing.assert_close(
+        torch.std_mean(standard, (0, 2, 3)), (torch.ones(3), torch.zeros(3)), atol=1e-3, rtol=0
+    )
+    components, negatives = model[1](standard).movedim(1, -1).flatten(0, 2).chunk(2, 1)
+    torch.testing.assert_close(components.T @ components / len(components), torch.eye(18), atol=0.01, rtol=0)
+    torch.testing.assert_close(negatives, -components)
+
+
+def test_muon_moves_each_matrix_along_its_own_gradient_made_orthogonal():
+    torch.manual_seed(0)
+    weights = [torch.randn(6, 4, 3, 3), torch.randn(6, 36), torch.randn(36, 4)]
+    muon, flat = Muon(weights, 0.5, torch.float32), torch.cat([weight.flatten() for weight in weights])
+    gradient = torch.randn_like(flat) * torch.tensor([1e3, 1e-3, 1]).repeat_interleave(
+        torch.tensor([216, 216, 144])
+    )
+    muon.step(flat, gradient.clone(), torch.zeros_like(flat), torch.tensor(0.1))
+    for old, new, part in zip(weights, flat.split(216), gradient.split(216), strict=True):
+        old, (left, _, right) = old.flatten(1), torch.linalg.svd(part.view(len(old), -1), full_matrices=False)
+        change = old * len(old) ** 0.5 / old.norm() - new.view_as(old)
+        lengths = left.T @ change @ right.T / 0.05 / (3 if len(old) == 36 else 1)
+        torch.testing.assert_close(lengths, torch.eye(len(lengths)), atol=0.35, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("images", "side", "batch"),
+    [(50_000, 32, 1000), (3000, 28, 75), (100, 32, 14), (5, 8, 5), (50_000, 224, 44)],
+)
+def test_the_batch_suits_the_data(images, side, batch):
+    assert suited_batch(images, (side, side, 3)) == batch
+
+
+@pytest.mark.parametrize("grammar", ["modern", "mobile"])
+def test_random_networks_beat_chance(grammar, tmp_path):
+    networks = [n for n in draw(grammar, (13, 10, 3), 40, 4) if n.parameters < 300_000][:2]
+    jobs = [Job(key, network.text, 0, 3) for key, network in enumerate(networks)]
+    scores = [
+        result.fitness for result in results(Trainer(make_setup(tmp_path, MODERN, SMALL), False), *jobs)
+    ]
+    assert len(scores) == 2 and min(scores) > 0.4  # chance is 0.25
+
+
+@pytest.mark.parametrize("text", [DROPOUT, "Dense 4"])
+def test_networks_without_normalisation_learn_too(text, tmp_path):
+    setup = make_setup(tmp_path, {**MODERN, "training.augmentation": "off"})
+    assert results(Trainer(setup, False), replace(JOB, source=text, epochs=4))[0].fitness > 0.5
+
+
+@pytest.mark.parametrize("with_validation", [False, True])
+def test_a_training_in_pieces_ends_with_the_same_weights(tmp_path, with_validation):
+    setup = make_setup(tmp_path, {**MODERN, "training.augmentation": "full", "training.flips": True}, SMALL)
+    job = replace(JOB, with_validation=with_validation)
+    (whole,), (pieced, pieces) = results(Trainer(setup, False), job), in_pieces(setup, job, False, turns=15)
+    assert whole.outcome is Outcome.OK and pieces > 1
+    assert essence(pieced) == essence(whole)
+
+
+@pytest.mark.parametrize(("with_validation", "count"), [(False, 330), (True, 430)])
+def test_only_a_final_training_meets_the_validation_images_and_none_the_test_images(
+    tmp_path, monkeypatch, with_validation, count
+):
+    seen = set()
+    monkeypatch.setattr(
+        ModernLearner, "step", lambda self, batch: seen.update(batch.images.sum((1, 2, 3)).tolist())
+    )
+    job = replace(JOB, source="Dense 4", epochs=9, with_validation=with_validation)
+    (result,) = results(Trainer(make_setup(tmp_path, MODERN, SMALL), False), job)
+    everything = torch.cat([channels_first(torch.from_numpy(split.images) / 255) for split in SMALL])
+    assert seen == set(everything[:count].sum((1, 2, 3)).tolist())
+    assert (result.fitness is None, result.curve == ()) == (with_validation,) * 2
+
+
+def test_the_longer_reruns_alone_choose_the_winner():
+    def score(candidate, trial):
+        fitness = width(candidate) / 10 if trial is candidate else 0.9 - width(candidate) / 100
+        return Result(Outcome.OK, fitness, (fitness,))
+
+    experiment = make_experiment({"search.engine": "random", "training.recipe": "modern"})
+    assert width(play(experiment, WIDTHS, score).winner) == 3
+
+
+@pytest.mark.parametrize(
+    ("settings", "grammar", "recipe"),
+    [
+        ({"data.name": "cifar10"}, "paper", "paper"),
+        ({"data.name": "./Photos"}, "modern", "modern"),
+        ({"data.name": "./Photos", "search.grammar": "mine.bnf"}, "mine.bnf", "modern"),
+        ({"data.name": "./Photos", "search.grammar": "paper"}, "paper", "paper"),
+        ({"search.grammar": "mobile"}, "mobile", "modern"),
+        ({"search.grammar": "modern", "training.recipe": "paper"}, "modern", "paper"),
+    ],
+)
+def test_data_grammar_and_recipe_bring_each_others_defaults(settings, grammar, recipe):
+    experiment = override(make_experiment({"search.seed": 3}), settings)
+    assert (experiment.search.grammar, experiment.training.recipe) == (grammar, recipe)
+    assert experiment.training.learning_rate == {"paper": 0.001, "modern": 0.17}[recipe]
+
+
+def settled(experiment, gpu=False, uneven=False):
+    header = Header(
+        (32, 32, 3), ("a", "b"), dict.fromkeys(("train", "validation", "test"), 9000), "", uneven=uneven
+    )
+    return settle(experiment, header, gpu, lambda text: None)
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "flips"),
+    [
+        ("cifar10-modern", {}, True),
+        ("cifar10-modern", {"data.name": "mnist"}, False),
+        ("cifar10-modern", {"data.name": "digits/"}, False),
+        ("cifar10-modern", {"data.name": "pets/", "training.flips": True}, True),
+        ("mnist-modern", {}, False),
+        ("cifar10", {}, False),
+    ],
+)
+def test_flips_are_on_only_where_they_are_known_to_be_safe_or_asked_for(preset, settings, flips):
+    assert settled(override(load_experiment(preset), settings)).training.flips is flips
+
+
+def test_flips_are_refused_for_digits_and_for_the_papers_recipe():
+    for preset, cause in ("mnist-modern", "digit"), ("cifar10", "--recipe modern"):
+        with pytest.raises(InputError, match=cause):
+            override(load_experiment(preset), {"training.flips": True})
+
+
+def test_the_data_the_device_and_the_hours_settle_what_was_left_open():
+    own = make_experiment({"data.name": "photos"})
+    assert [settled(own, uneven=uneven).training.metric for uneven in (False, True)] == [
+        "accuracy",
+        "balanced",
+    ]
+    hurried = override(own, {"search.hours": 0.5})
+    assert (
+        settled(hurried).search.max_flops
+        < settled(own).search.max_flops
+        < settled(own, True).search.max_flops
+    )
+    assert settled(override(own, {"search.max_flops": 77})).search.max_flops == 77
+
+
+@pytest.mark.parametrize("name", ["modern", "mobile"])
+def test_a_search_can_start_from_a_modern_networks_text(name):
+    space, texts = (
+        NetworkSpace(load_grammar(name), (32, 32, 3), 7),
+        [n.text for n in draw(name, (32, 32, 3), 4)],
+    )
+    assert [express(space, genome).text for genome in start_genomes(space, tuple(texts))] == texts
+
+
+def test_a_modern_search_has_one_history_on_any_ranks_and_across_an_extension(tmp_path):
+    options = "--grammar modern --epochs 1 --retrain 1 --set final.epochs=3 --set search.parallel=2"
+    options += " --set data.train_images=200 --set data.validation_images=100 --set final.finalists=2"
+    for name, ranks, counts in ("alone", 0, (3, 6)), ("launched", 2, (6,)):
+        (folder := tmp_path / name).mkdir()
+        for count in counts:
+            gecnn("evolve", *options.split(), "--evaluations", count, cwd=folder, launcher=mpich(ranks))
+    assert history(tmp_path / "alone") == history(tmp_path / "launched")
+    first, second = (load(tmp_path / name / "checkpoint.h5").retrainings for name in ("alone", "launched"))
+    assert [essence(again.result) for again in first] == [essence(again.result) for again in second]
+    assert [(again.stage, len(again.result.curve)) for again in first] == [(Stage.SELECTION, 3)] * 2 + [
+        (Stage.FINAL, 0)
+    ]
+    assert json.loads(gecnn("status", "--json", cwd=folder).stdout)["test"]["mean"] > 0.3
