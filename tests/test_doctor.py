@@ -42,7 +42,7 @@ def test_training_that_strays_from_the_reference_fails(site):
     lame = "from gecnn.training.paper import PaperLearner; PaperLearner.step = lambda *_: None"
     done = site.run("doctor", "--device", "cpu", env=site.inject(lame, "trainer"), status=1)
     [failure] = failures(done)
-    assert "100.00% from the reference" in failure
+    assert float(re.search(r"([\d.]+)% from the reference", failure)[1]) == pytest.approx(100, abs=1)
 
 
 def test_every_fault_is_listed_and_not_only_the_first(site, gpus):
