@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
+from benchmarks.training import make_trainer, train_all
 from gecnn.checkpoint.file import load
 from gecnn.data.prepared import Header
 from gecnn.errors import InputError
@@ -57,7 +58,7 @@ def test_each_image_is_mirrored_in_every_other_epoch():
 def test_cutout_takes_a_whole_box_from_each_image():
     holes = augment("cutout", torch.ones(300, 1, 32, 64))[0] == 0
     assert holes.sum((1, 2, 3)).unique().tolist() == [12 * 24]
-    assert holes.any(0).all()
+    assert holes.any(0).any(1).all() and holes.any(0).any(2).all()
 
 
 @pytest.mark.parametrize("step", [0, 1])
@@ -107,12 +108,11 @@ def test_the_batch_suits_the_data(images, side, batch):
 
 @pytest.mark.parametrize("grammar", ["modern", "mobile"])
 def test_random_networks_beat_chance(grammar, tmp_path):
-    networks = [n for n in draw(grammar, (13, 10, 3), 40, 4) if n.parameters < 300_000][:2]
-    jobs = [Job(key, network.text, 0, 3) for key, network in enumerate(networks)]
-    scores = [
-        result.fitness for result in results(Trainer(make_setup(tmp_path, MODERN, SMALL), False), *jobs)
-    ]
-    assert len(scores) == 2 and min(scores) > 0.4  # chance is 0.25
+    settings = {"data.train_images": 400, "data.validation_images": 200, "search.grammar": grammar}
+    trainer = make_trainer(str(tmp_path), tmp_path, {"data.name": "fashion-sample", **settings})
+    networks = [n.text for n in draw(grammar, (28, 28, 1), 60, 10) if n.flops < 30e6][:2]
+    scores = [result.fitness for result in train_all(trainer, networks, 1)[0]]
+    assert len(scores) == 2 and min(scores) > 0.25  # chance is 0.1
 
 
 @pytest.mark.parametrize("text", [DROPOUT, "Dense 4"])

@@ -49,7 +49,7 @@ class Augmenter:
         count, height, width, channels = images.shape
         rows, columns = self._shifted(count, height), self._shifted(count, width)
         if self.mirrored_first is not None:
-            mirrored = self.mirrored_first[indices] ^ (epoch % 2 == 1)
+            mirrored = self.mirrored_first.index_select(0, indices) ^ (epoch % 2 == 1)
             columns = torch.where(mirrored[:, None], width - 1 - columns, columns)
         pixels = (rows[:, :, None] * width + columns[:, None, :]).view(count, -1, 1)
         return (
