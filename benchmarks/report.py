@@ -26,11 +26,10 @@ def main(count: int = 10_000) -> None:
         )
         page = launch(playwright).new_page()
         steps = {
-            "first plot": lambda: (
-                page.goto((folder / "report.html").as_uri(), wait_until="commit"),
-                page.wait_for_selector(".plot .point"),
+            "opening, until the last plot is drawn": lambda: (
+                page.goto((folder / "report.html").as_uri()),
+                page.wait_for_selector("[data-drawn]"),
             ),
-            "the other plots": lambda: page.wait_for_selector("[data-drawn]"),
             "sorting by text": lambda: page.click("th.network"),
             "filtering": lambda: page.fill(".candidates input", "silu"),
         }

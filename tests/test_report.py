@@ -1,6 +1,7 @@
 """`gecnn report`, with its page opened in a real Chromium."""
 
 import shutil
+import sys
 from collections import Counter
 from dataclasses import replace
 from itertools import combinations
@@ -253,6 +254,15 @@ def test_a_saved_plot_is_the_view_that_is_shown(report):
     assert {"20%", "50%", "90%"} & set(texts(saved(plot))) == {"50%", "90%"}
 
 
+def test_the_largest_float_as_a_penalty_stops_no_plot(report):
+    record = replace(by_hand(), image=(), class_names=(), fingerprint="the function f")
+    record.candidates[0].result = Result(Outcome.OK, -sys.float_info.max)
+    record.candidates[2].result = Result(Outcome.FAILED, reason="ValueError")
+    page = report(record)
+    assert plots(page) == ["fitness", "ancestry", "curves", "outcomes", "usage"]
+    assert [row[1] for row in rows(card(page, "lineage"))] == ["0.7", "-1.79769e+308"]
+
+
 def test_a_search_without_results_has_its_settings(report):
     record = by_hand()
     for candidates in [], [replace(record.candidates[0], result=None)]:
@@ -315,7 +325,7 @@ def test_the_drawing_folds_repeats_and_keeps_its_boxes_apart(report):
         and b["top"] < a["bottom"]
         for a, b in combinations(boxes, 2)
     )
-    assert float(drawing.locator("svg").get_attribute("width")) < 1250
+    assert float(drawing.locator("svg").get_attribute("width")) < 1350
 
 
 def test_of_a_thousand_classes_the_worst_are_shown(report):

@@ -31,7 +31,7 @@ def ancestry_chart(study: Study) -> Chart | None:
     family, direct = _ancestors(run, study.champion.index), {candidate.index for candidate in line}
     others = charts.sample([c for c in family if c.index not in direct], charts.MOST_DOTS)
     values = [value for candidate in family if (value := fitness(candidate)) is not None]
-    floor = min(values) - (max(values) / 5 - min(values) / 5 or abs(min(values)) / 20 or 1)
+    floor = min(values) - ((max(values) - min(values)) / 5 or abs(min(values)) / 20 or 1)
 
     def place(candidate: Candidate) -> Point:
         value = fitness(candidate)

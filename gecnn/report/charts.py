@@ -44,7 +44,8 @@ def count_axis(title: str, largest: float, **options: Any) -> Spec:
 
 def fitness_axis(scale: Scale) -> Spec:
     if scale.percent:
-        return axis(scale.title, tickformat=".2~%", hoverformat=".2%")
+        limits = {"clipmin": -0.02, "clipmax": 1.02}  # around a single value, Plotly would go 100% each way
+        return axis(scale.title, tickformat=".2~%", hoverformat=".2%", autorangeoptions=limits)
     return axis(scale.title, exponentformat="e", hoverformat=".6~g")
 
 
@@ -58,11 +59,6 @@ def plain(text: str, width: int = 40) -> str:
     if len(text) > width:
         text = f"{text[: width // 2]}…{text[-(width // 2) + 1 :]}"
     return html.escape(text, quote=False).replace("%", "&#37;").replace("$", "&#36;")
-
-
-def mean(values: Sequence[float]) -> float:
-    """Divided first, since a user's fitness may be near the largest float."""
-    return sum(value / len(values) for value in values)
 
 
 def sample(items: Sequence[T], most: int) -> Sequence[T]:

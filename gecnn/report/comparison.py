@@ -1,6 +1,7 @@
 """Several searches in one plot or table."""
 
 from collections.abc import Iterator, Sequence
+from statistics import fmean
 
 from gecnn.report import charts
 from gecnn.report.charts import Chart, Spec
@@ -35,7 +36,7 @@ def _band(study: Study, colour: str, trained_only: bool) -> Iterator[Spec]:
         yield charts.lines("", [[(count, min(values)) for count, values in steps]], edge, **quiet)
         highest = [(count, max(values)) for count, values in steps]
         yield charts.lines("", [highest], edge, fill="tonexty", fillcolor=f"{colour}26", **quiet)
-    means = [(count, charts.mean(values)) for count, values in steps]
+    means = [(count, fmean(values)) for count, values in steps]
     yield charts.lines(_name(study), [means], {"color": colour, "width": 2.2, "shape": "hv"}, **group)
 
 

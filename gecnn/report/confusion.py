@@ -94,16 +94,17 @@ def _cell_traces(counts: Counter[Cell], rows: Sequence[str], columns: Sequence[s
 
 
 def _figure(counts: Counter[Cell], rows: Sequence[str], columns: Sequence[str]) -> Spec:
-    height, font = (480, 12) if len(rows) <= NUMBERED else (720, 10) if len(rows) <= WORST else (1060, 8)
+    height, font = (500, 12) if len(rows) <= NUMBERED else (720, 10) if len(rows) <= WORST else (1060, 8)
     # Places on a linear axis, so that no name is read as a number or a date, or merged with its twin.
-    common = {"type": "linear", "showgrid": False, "mirror": True, "ticklen": 2, "constrain": "domain"}
+    common = {"type": "linear", "showgrid": False, "mirror": True, "ticklen": 2}
     x, y = (
         charts.axis(title, tickvals=[*range(len(labels))], ticktext=labels, tickfont={"size": font}, **common)
         for title, labels in (("Predicted class", columns), ("True class", rows))
     )
-    angles = (0, -45, -90) if len(rows) <= WORST else (-90,)
-    x |= {"range": (-0.5, len(columns) - 0.5), "autotickangles": angles, "constraintoward": "right"}
-    y |= {"range": (len(rows) - 0.5, -0.5), "scaleanchor": "x"}
+    upright = len(columns) * max(map(len, columns)) <= 50
+    angle = 0 if upright else -45 if len(rows) <= WORST else -90
+    x |= {"range": (-0.5, len(columns) - 0.5), "tickangle": angle}
+    y |= {"range": (len(rows) - 0.5, -0.5)}
     traces = _cell_traces(counts, rows, columns)
     return charts.figure(traces, x, y, height=height, showlegend=False, barmode="overlay")
 

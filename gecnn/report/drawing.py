@@ -10,7 +10,7 @@ from gecnn.network.layers import Shape
 from gecnn.report.studies import Study
 
 # In pixels:
-ROW = 1150  # the width at which a chain goes on in the next row
+ROWS = 1150, 1220, 1290  # widths at which a chain goes on in the next row; a wider one may save a row
 TALL, SLIM, LETTER, LINE = 66, 20, 6.4, 13
 GAP, TURN, JOIN = 13, 16, 9  # between boxes; the room for a wire to turn; the radius of a join
 
@@ -64,7 +64,9 @@ def draw_champion(study: Study) -> Piece | None:
     if not (study.champion and record.image):
         return None
     network = assemble([study.champion.network], record.image, len(record.class_names))
-    return _chain([_box("Input", "", network.input), *_pieces(network.nodes, ROW)], ROW)
+    image = _box("Input", "", network.input)
+    drawings = (_chain([image, *_pieces(network.nodes, room)], room) for room in ROWS)
+    return min(drawings, key=lambda drawing: drawing.height)
 
 
 def _sides(shape: Shape) -> str:

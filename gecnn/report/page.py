@@ -16,7 +16,7 @@ from gecnn.report import ancestry, comparison, confusion, failures, progress, re
 from gecnn.report.charts import colour
 from gecnn.report.curves import curves_chart
 from gecnn.report.drawing import draw_champion
-from gecnn.report.studies import Study, fitness, open_studies
+from gecnn.report.studies import Study, open_studies
 from gecnn.report.table import candidate_table
 from gecnn.results.status import STAGES
 from gecnn.storage import write_atomically
@@ -101,7 +101,6 @@ def _render(studies: Sequence[Study]) -> str:
         "percent": "{:.2%}".format,
         "short": _short,
         "duration": lambda seconds: timedelta(seconds=round(seconds)),
-        "fitness": fitness,
         "file_name": lambda path: Path(path).name,
     }
     environment.globals |= {"stages": STAGES, "colour": colour, "files": repeating}

@@ -1,7 +1,7 @@
 """Plots of what a search found: fitness over evaluations, and against size."""
 
 from collections.abc import Iterator, Sequence
-from statistics import median_low
+from statistics import fmean, median_low
 
 from gecnn.records import Candidate
 from gecnn.report import charts
@@ -36,7 +36,7 @@ def _population_means(run: Sequence[Candidate], populations: Sequence[Population
     evaluated = sum(candidate.result is not None for candidate in run)
     for generation, members in enumerate(populations, 1):
         if values := [value for index in members if (value := fitness(run[index])) is not None]:
-            yield min(generation * len(populations[0]), evaluated), charts.mean(values)
+            yield min(generation * len(populations[0]), evaluated), fmean(values)
 
 
 def _run_lines(study: Study) -> Iterator[Spec]:
@@ -103,10 +103,10 @@ def fitness_chart(study: Study) -> Chart | None:
 def size_figure(traces: Sequence[Spec], objective: Objective, scale: Scale) -> Spec:
     sizes = [size for trace in traces for size in trace["x"]]
     ratio = max(sizes) / min(sizes)
-    # Left to itself, Plotly would label each of 1 to 9, one over the other.
-    ticks = {"nticks": 6} if ratio < 6 else {"dtick": "D2" if ratio < 2_000 else 1}
+    # On a log axis left to itself, Plotly would label each of 1 to 9, one over the other.
+    log = {"type": "log", "dtick": "D2" if ratio < 2_000 else 1, "minorloglabels": "complete"}
     title = "FLOPs for one image" if objective == "flops" else SIZES[objective]
-    x = charts.axis(title, type="log", tickformat="~s", hoverformat=",d", minorloglabels="complete", **ticks)
+    x = charts.axis(title, tickformat="~s", hoverformat=",d", **(log if ratio > 10 else {}))
     return charts.figure(traces, x, charts.fitness_axis(scale))
 
 

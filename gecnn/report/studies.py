@@ -76,7 +76,9 @@ class Study:
 
 
 def fitness(candidate: Candidate) -> float | None:
-    return candidate.result.fitness if candidate.result else None
+    """For a plot. A user's penalty may be the largest float, on which Plotly's arithmetic would overflow."""
+    value = candidate.result.fitness if candidate.result else None
+    return None if value is None else max(-1e290, min(value, 1e290))
 
 
 def open_studies(checkpoints: Sequence[Path]) -> list[Study]:
