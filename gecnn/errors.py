@@ -4,6 +4,8 @@ import difflib
 from collections.abc import Iterable
 from pathlib import Path
 
+MAX_FAULTS = 20  # in one message
+
 
 class GecnnError(Exception):
     """The work could not be done, for a cause that the message names."""
@@ -23,11 +25,21 @@ class Interrupted(GecnnError):
     status = 75  # EX_TEMPFAIL
 
 
+def brief(text: str, length: int = 120) -> str:
+    """A user's text, at a length that a message can hold."""
+    return text if len(text) <= length else f"{text[: length - 3]}..."
+
+
+def nearest(word: str, known: Iterable[str]) -> str | None:
+    """The known name that a misspelt one is most like, if any is."""
+    names = {brief(name.casefold()): name for name in known}
+    matches = difflib.get_close_matches(brief(word.casefold()), names, n=1)
+    return names[matches[0]] if matches else None
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """A clause that offers the known name nearest to a misspelt one, or nothing."""
-    names = {name.casefold(): name for name in known}
-    nearest = difflib.get_close_matches(word.casefold(), names, n=1)
-    return f"; did you mean {names[nearest[0]]}?" if nearest else ""
+    return f"; did you mean {name}?" if (name := nearest(word, known)) else ""
 
 
 def read_text(path: Path, limit: int = 1_000_000) -> str:

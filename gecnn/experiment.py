@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError
 
-from gecnn.errors import InputError, read_text, suggest
+from gecnn.complaints import bad_toml, bad_value, unknown_name
+from gecnn.errors import MAX_FAULTS, InputError, brief, read_text
 from gecnn.shipped import locate
 
 Settings = dict[str, Any]  # by TABLE.KEY
@@ -33,7 +34,7 @@ def _number(value: Any) -> Any:
     """Lets 2e6 stand for a whole number in an option, as it does in a file, and keeps true from being 1."""
     if isinstance(value, bool):
         raise ValueError("it should be a number")
-    return float(value) if isinstance(value, str) and re.fullmatch(r"[\d.]+[eE]\+?\d+", value) else value
+    return float(value) if isinstance(value, str) and re.fullmatch(r"\d+\.?\d*[eE]\+?\d+", value) else value
 
 
 def _entries(value: Any) -> Any:
@@ -81,7 +82,7 @@ class Data(Table):
 
 
 class Search(Table):
-    grammar: str = "paper"
+    grammar: Annotated[str, Field(min_length=1)] = "paper"
     engine: Annotated[Literal["ge", "tree", "random"], Folded] = "tree"
     evaluations: Count | None = 200  # only hours can take its place
     hours: Positive | None = None
@@ -166,12 +167,13 @@ def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment
     """The defaults under these settings, of which None leaves one. `source` names a file in messages."""
     prefix, known = f"{source}: " if source else "", Experiment().settings()
     given: Settings = {}
+    faults = []
     for name, value in settings.items():
         if name.casefold() not in known:
-            same_key = [other for other in known if other.endswith("." + name.casefold().split(".")[-1])]
-            hint = f"; did you mean {' or '.join(same_key)}?" if same_key else suggest(name, known)
-            raise InputError(f"{prefix}there is no setting {name}{hint}")
-        if value is not None or (name == "search.evaluations" and settings.get("search.hours")):
+            faults.append(unknown_name(name, known))
+            if len(faults) == MAX_FAULTS:
+                break
+        elif value is not None or (name == "search.evaluations" and settings.get("search.hours")):
             given[name.casefold()] = value
     tables: dict[str, Settings] = {}
     for name, value in (_defaults(given) | given).items():
@@ -180,12 +182,10 @@ def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment
     try:
         experiment = Experiment.model_validate(tables)
     except ValidationError as error:
-        fault = error.errors()[0]
-        name = ".".join(map(str, fault["loc"][:2]))
-        rule = fault["msg"].replace("Input should", "it should").removeprefix("Value error, ")
-        choices = re.findall(r"'(\w+)'", fault.get("ctx", {}).get("expected", ""))
-        hint = suggest(str(fault["input"]), ("true", "false") if "bool" in fault["type"] else choices)
-        raise InputError(f"{prefix}{name} cannot be {fault['input']!r}: {rule}{hint}") from None
+        schema = Experiment.model_json_schema()
+        faults += (bad_value(fault, schema) for fault in error.errors()[:MAX_FAULTS])
+    if faults:
+        raise InputError("\n".join(prefix + fault for fault in faults[:MAX_FAULTS]))
     training = experiment.training
     if not experiment.modern and (training.flips or training.augmentation not in ("auto", "off")):
         raise InputError(
@@ -210,16 +210,17 @@ def _defaults(given: Settings) -> Settings:
 def load_experiment(name: str) -> Experiment:
     """A preset by its name, or a TOML file by its path."""
     path = locate("experiment", name, "presets/*.toml")
+    text = read_text(path)
     try:
-        settings = _flatten(tomllib.loads(read_text(path)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{name} is not valid TOML: {error}") from None
+        settings = _flatten(tomllib.loads(text), name)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{name} is not valid TOML: {bad_toml(text, error)}") from None
     if not settings:
         raise InputError(f"{name} holds no settings")
     grammar, data = settings.get("search.grammar"), _data_name(settings.get("data.name"))
     if isinstance(grammar, str) and (path.parent / grammar).is_file():
         settings["search.grammar"] = str(path.parent / grammar)
-    if isinstance(data, str) and data not in STANDARD_DATA and (path.parent / data).exists():
+    if isinstance(data, str) and data not in ("", *STANDARD_DATA) and (path.parent / data).exists():
         settings["data.name"] = str((path.parent / data).absolute())
     return override(Experiment(), settings, name)
 
@@ -245,17 +246,18 @@ def parse_assignments(assignments: Iterable[str]) -> Settings:
             raise InputError(f"--set needs TABLE.KEY=VALUE, as in training.epochs=10, not {assignment!r}")
         try:
             parsed = tomllib.loads(f"v={value}")["v"] if value.startswith(("[", '"', "'")) else value
-        except (tomllib.TOMLDecodeError, RecursionError):
-            raise InputError(f"--set {name}: {value} is not a valid list or quoted text") from None
+        except (ValueError, RecursionError):
+            raise InputError(f"--set {name}: {brief(value)} is not a valid list or quoted text") from None
         settings[name.casefold()] = None if value.casefold() == "none" else parsed
     return settings
 
 
-def _flatten(tables: Mapping[str, Any]) -> Settings:
+def _flatten(tables: Mapping[str, Any], source: str = "") -> Settings:
     settings: Settings = {}
     for table, body in tables.items():
-        if isinstance(body, dict):
-            settings |= {f"{table}.{key}".casefold(): value for key, value in body.items()}
-        else:
-            settings[table] = body
+        entries = {f"{table}.{key}": body[key] for key in body} if isinstance(body, dict) else {table: body}
+        for name, value in entries.items():
+            if name.casefold() in settings:
+                raise InputError(f"{source}: {brief(name)} is set twice, since names ignore letter case")
+            settings[name.casefold()] = value
     return settings

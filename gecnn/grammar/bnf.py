@@ -6,10 +6,10 @@ from functools import cache
 
 from lark import Lark, Token
 
-from gecnn.errors import InputError, read_text, suggest
+from gecnn.errors import MAX_FAULTS, InputError, brief, nearest, read_text
 from gecnn.grammar.analysis import fewest_expansions
 from gecnn.grammar.dialects import CLOSE, DOUBLE, NAME, OPEN, QUOTED, SINGLE, translate
-from gecnn.grammar.faults import MAX_FAULTS, Fault, GrammarError, brief
+from gecnn.grammar.faults import Fault, GrammarError
 from gecnn.grammar.mapping import MAX_EXPANSIONS
 from gecnn.grammar.rules import Alternative, Grammar, Rule, Symbol
 from gecnn.shipped import locate
@@ -162,7 +162,8 @@ class _Builder:
 
     def explain_undefined(self, uses: list[Token]) -> None:
         name = brief(uses[0])
-        hint = suggest(f"<{_name(uses[0])}>", (f"<{_name(head)}>" for head, *_ in self.definitions))
+        meant = nearest(_name(uses[0]), (_name(head) for head, *_ in self.definitions))
+        hint = f"; did you mean <{brief(meant)}>?" if meant else ""
         if heads := [use for use in uses[1:] if use.column == 1]:
             hint = f" (line {heads[0].line} starts with it, but without ::=){hint}"
         self.fault(uses[0], f"{name} has no rule that starts {name} ::={hint}")

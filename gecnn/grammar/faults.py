@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gecnn.errors import InputError
+from gecnn.errors import MAX_FAULTS, InputError, brief
 from gecnn.grammar.rules import Grammar
-
-MAX_FAULTS = 20  # in one message
 
 
 class Fault(NamedTuple):
@@ -24,11 +22,6 @@ class GrammarError(InputError):
         if len(self.faults) > MAX_FAULTS:
             lines.append(f"{grammar.source} has more errors than these {MAX_FAULTS}")
         super().__init__("\n".join(lines))
-
-
-def brief(text: str, length: int = 120) -> str:
-    """A user's text, at a length that a message can hold."""
-    return text if len(text) <= length else f"{text[: length - 3]}..."
 
 
 def never_well_formed(grammar: Grammar, rule: int, line: int, cause: str) -> Fault:

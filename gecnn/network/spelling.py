@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
 from typing import NamedTuple
 
-from gecnn.errors import InputError
+from gecnn.errors import InputError, brief
 from gecnn.grammar.acceptance import Choice, idle_alternatives
 from gecnn.grammar.examples import Example, Leaf, examples
-from gecnn.grammar.faults import Fault, brief, never_well_formed
+from gecnn.grammar.faults import Fault, never_well_formed
 from gecnn.grammar.rules import Grammar
 from gecnn.network.reading import ARGUMENTS, LAYER_KEY, NAMES, WORD, read_layers, starts_layer
 

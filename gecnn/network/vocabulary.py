@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 
-from gecnn.errors import suggest
+from gecnn.errors import MAX_FAULTS, brief, suggest
 from gecnn.grammar.acceptance import TooIntricate
 from gecnn.grammar.analysis import cheapest
-from gecnn.grammar.faults import MAX_FAULTS, Fault, GrammarError, brief
+from gecnn.grammar.faults import Fault, GrammarError
 from gecnn.grammar.rules import Alternative, Grammar
 from gecnn.network.assembly import MAX_LAYERS
 from gecnn.network.layers import BLOCKS

@@ -10,8 +10,8 @@ from random import Random
 from statistics import median_low
 from typing import Any
 
+from gecnn.errors import brief
 from gecnn.experiment import MAX_FLOPS, Ge, Search
-from gecnn.grammar.faults import brief
 from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
 from gecnn.grammar.rules import Grammar

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gecnn.errors import InputError
+from gecnn.errors import InputError, brief
 from gecnn.grammar.analysis import count_derivations, reach, used_rules
 from gecnn.grammar.bnf import load_grammar
-from gecnn.grammar.faults import GrammarError, brief
+from gecnn.grammar.faults import GrammarError
 from gecnn.grammar.mapping import MAX_EXPANSIONS
 from gecnn.grammar.rules import Grammar
 from gecnn.network.layers import Shape
