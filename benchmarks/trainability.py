@@ -1,9 +1,10 @@
 """The share of a grammar's random networks that train without a fault and beat chance, on grey and colour data.
 
-usage: python -m benchmarks.trainability [--data-dir DIR] [--networks 200] [GRAMMAR]...
+usage: python -m benchmarks.trainability [--data-dir DIR] [--networks 200] [--batch 32] [--max-flops N]
+       [GRAMMAR]...
 
-Networks are drawn as the `random` engine draws them, with no limit on their size, and each is trained with the
-grammar's own recipe. So that a CPU can do it, images are halved, and a training is one epoch of 640 of them.
+Networks are drawn as the `random` engine draws them, and each is trained with the
+grammar's own recipe. So that a CPU can do it, images are halved, and a training is 20 steps.
 """
 
 import argparse
@@ -28,8 +29,8 @@ from gecnn.search.space import NetworkSpace, express
 from gecnn.training.job import Setup
 from gecnn.training.trainer import Trainer
 
-SIZES, BATCH = (640, 400, 4), 32
-BAR = 0.1 + 2.33 * math.sqrt(0.1 * 0.9 / SIZES[1])  # guessing passes it once in 100 tries
+STEPS, VALIDATION = 20, 400
+BAR = 0.1 + 2.33 * math.sqrt(0.1 * 0.9 / VALIDATION)  # guessing passes it once in 100 tries
 
 
 def random_networks(space: NetworkSpace, count: int, seed: int = 0) -> list[str]:
@@ -41,9 +42,9 @@ def random_networks(space: NetworkSpace, count: int, seed: int = 0) -> list[str]
     return networks
 
 
-def halved(source: Path, target: Path) -> Path:
+def halved(source: Path, target: Path, batch: int) -> Path:
     arrays, splits = safetensors.numpy.load_file(source), []
-    for name, size in zip(SPLITS, SIZES, strict=True):
+    for name, size in zip(SPLITS, (STEPS * batch, VALIDATION, 4), strict=True):
         _, height, width, channels = (images := arrays[f"{name}_images"][:size]).shape
         blocks = images.reshape(size, height // 2, 2, width // 2, 2, channels)
         splits.append(Labelled(blocks.mean((2, 4)).astype(np.uint8), arrays[f"{name}_labels"][:size]))
@@ -56,16 +57,21 @@ def main() -> None:
     parser.add_argument("grammars", nargs="*", default=["modern", "mobile"])
     parser.add_argument("--data-dir")
     parser.add_argument("--networks", type=int, default=200)
+    parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--max-flops", type=float, default=math.inf)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         for name, data in ((name, data) for name in arguments.grammars for data in ("mnist", "cifar10")):
             folder, grammar = Path(scratch), load_grammar(name)
             path = halved(
-                prepare(Data(name=data), data_folder(arguments.data_dir), folder, print), folder / data
+                prepare(Data(name=data), data_folder(arguments.data_dir), folder, print),
+                folder / data,
+                arguments.batch,
             )
-            experiment = make_experiment({"search.grammar": name, "training.batch_size": BATCH})
+            experiment = make_experiment({"search.grammar": name, "training.batch_size": arguments.batch})
             trainer = Trainer(Setup(experiment, grammar, folder, path), torch.cuda.is_available())
-            networks = random_networks(NetworkSpace(grammar, trainer.data.image, 10), arguments.networks)
+            space = NetworkSpace(grammar, trainer.data.image, 10, max_flops=arguments.max_flops)
+            networks = random_networks(space, arguments.networks)
             scores = [result.fitness or 0.0 for result in train_all(trainer, networks, 1, keep=False)[0]]
             print(
                 f"{name} on {data}: {sum(score > BAR for score in scores)} of {len(scores)} pass {BAR:.1%}; "

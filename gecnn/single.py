@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gecnn.cluster.crew import Crew, Ticket, choose_seats
 from gecnn.cluster.messages import Pool
+from gecnn.cluster.placement import least_memory
 from gecnn.cluster.signals import Stop
 from gecnn.data.prepared import Header, read_header
 from gecnn.data.sources import data_folder, prepare
@@ -48,7 +49,7 @@ class Single:
         cluster, say = experiment.cluster, self.display.say
         seats = choose_seats(self.pool.seats(gpus=cluster.device != "cpu"), cluster.device)[:1]
         with self.stop.at_once():
-            data = prepare(experiment.data, data_folder(cluster.data_dir), folder, say)
+            data = prepare(experiment.data, data_folder(cluster.data_dir), folder, say, least_memory(seats))
         header = read_header(data)
         say(header.describe(experiment.data))
         job, experiment = make_job(header), settle(experiment, header, seats[0].gpu is not None, say)

@@ -4,6 +4,7 @@ It runs as a process of its own, since Triton decides at import whether kernels 
 """
 
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import torch
@@ -13,10 +14,15 @@ from triton.runtime.jit import JITFunction
 
 from gecnn.network.assembly import assemble
 from gecnn.training.fused_learner import FusedLearner
+from gecnn.training.paper import PaperLearner
 from gecnn.training.sweep import Batch
 from tests.trainers import course
 
-NETWORK = "Conv2D 64 3 relu, Conv2D 64 3 elu, MaxPooling2D 2, AveragePooling2D 2, Dropout 0.5, Dense 10"
+NETWORKS = {
+    "Conv2D 64 3 relu, Conv2D 64 3 elu, MaxPooling2D 2, AveragePooling2D 2, Dropout 0.5, Dense 10": FusedLearner,
+    "Conv2D 128 5 relu, MaxPooling2D 4, Dense 10": FusedLearner,
+    "Conv2D 64 1, BatchNormalization, Activation gelu, Flatten, Dense 10": PaperLearner,
+}
 launch = JITFunction.run
 
 
@@ -34,7 +40,7 @@ if __name__ == "__main__":
         )
     )
     JITFunction.run = compile_instead
-    learner = FusedLearner(
-        assemble([NETWORK], (12, 12, 3), 10), course((12, 12, 3), torch.bfloat16), torch.Generator()
-    )
-    learner.step(Batch(torch.zeros(2, 3, 12, 12, dtype=torch.bfloat16), torch.arange(2), None))
+    images, lessons = torch.zeros(2, 16, 16, 3, dtype=torch.bfloat16), course((16, 16, 3), torch.bfloat16)
+    for text, kind in NETWORKS.items():
+        learner = kind(assemble([text], (16, 16, 3), 10), replace(lessons, kernels=True), torch.Generator())
+        learner.step(Batch(images.permute(0, 3, 1, 2), torch.arange(2), None))

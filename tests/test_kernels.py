@@ -1,5 +1,8 @@
 """The Triton kernels against plain PyTorch: on a GPU if there is one, else in Triton's interpreter."""
 
+import copy
+from dataclasses import replace
+
 import pytest
 import torch
 from torch.nn import functional
@@ -7,14 +10,18 @@ from torch.nn import functional
 from gecnn.network.assembly import assemble
 from gecnn.training.fused import POOLS
 from gecnn.training.fused_learner import FusedLearner
-from gecnn.training.kernels.activations import CODES
+from gecnn.training.fused_normalisation import ActivatedNormalisation
+from gecnn.training.kernels.activations import ALL_CODES, CODES
 from gecnn.training.kernels.adam import adam_step
 from gecnn.training.kernels.dropout import dropout
 from gecnn.training.kernels.loss import loss_gradient
+from gecnn.training.kernels.normalisation import normalise
 from gecnn.training.kernels.patches import patch_convolution
+from gecnn.training.kernels.stem import apply_stem
 from gecnn.training.kernels.sums import column_sums
 from gecnn.training.kernels.tail import Tail, apply_tail
-from gecnn.training.modules import build, channels_first, channels_last
+from gecnn.training.modern import ModernLearner
+from gecnn.training.modules import build, channels_first, channels_last, restore
 from gecnn.training.paper import PaperLearner
 from gecnn.training.plan import ACTIVATIONS, make, plans
 from gecnn.training.sweep import Batch
@@ -120,6 +127,62 @@ def test_patches_times_filters_is_a_convolution(shape, window):
     rows = functional.pad(filters.flatten(1), (0, -filters[0].numel() % 16))
     plain = channels_last(functional.conv2d(channels_first(images), channels_first(filters)))
     assert_same_function(patch_convolution(images, rows, window), plain, (filters,))
+
+
+@pytest.mark.parametrize("padding", ["valid", "same"])
+@pytest.mark.parametrize(
+    ("shape", "filters", "size", "window", "activation"),
+    [
+        ((2, 9, 7, 3), 5, (3, 3), (2, 2), "relu"),
+        ((3, 14, 17, 3), 130, (5, 5), (4, 3), "selu"),
+        ((9, 9, 12, 1), 48, (1, 2), (2, 2), "tanh"),
+        ((1, 15, 19, 2), 16, (7, 6), (6, 6), "linear"),
+    ],
+)
+def test_the_stem_matches_torch(shape, filters, size, window, activation, padding, monkeypatch):
+    monkeypatch.setattr("gecnn.training.kernels.stem.PARTIAL_SUMS", 2)
+    images, weight, bias = noise(*shape).detach(), noise(filters, *size, shape[-1]), noise(filters)
+    rows = functional.pad(weight.flatten(1), (0, -weight[0].numel() % 16)) / 4
+    convolved = channels_last(functional.conv2d(channels_first(images), channels_first(weight / 4)))
+    plain = both_poolings("MaxPooling2D", window, padding, activation, convolved, bias)[1]
+    ours = apply_stem(images, rows, bias, size, Tail(activation, POOLS["MaxPooling2D"], window, padding))
+    assert_same_function(ours, plain, (weight, bias))
+
+
+@pytest.mark.parametrize(
+    ("activation", "shape"),
+    [*((name, (3, 5, 4, 24)) for name in ALL_CODES), ("gelu", (2, 1, 1, 3)), ("silu", (5, 6, 7, 130))],
+)
+def test_normalisation_with_its_activation_matches_torch(activation, shape, monkeypatch):
+    monkeypatch.setattr("gecnn.training.kernels.normalisation.PARTIAL_SUMS", 2)
+    input, ours = noise(*shape), torch.nn.BatchNorm2d(shape[-1], momentum=0.3, device=DEVICE)
+    ours.weight, ours.bias = (torch.nn.Parameter(noise(shape[-1])) for _ in range(2))
+    theirs = copy.deepcopy(ours)
+    theirs.weight, theirs.bias = ours.weight, ours.bias
+    plain = channels_last(make(ACTIVATIONS[activation])(theirs(channels_first(3 * input + 20))))
+    assert_same_function(normalise(3 * input + 20, ours, activation), plain, (input, ours.weight, ours.bias))
+    torch.testing.assert_close(
+        (ours.running_mean, ours.running_var), (theirs.running_mean, theirs.running_var)
+    )
+
+
+@pytest.mark.parametrize(("kind", "recipe"), [(ModernLearner, "modern"), (PaperLearner, "paper")])
+def test_fused_normalisations_train_to_the_weights_of_plain_ones(kind, recipe):
+    text = "Conv2D 6 3, BatchNorm, Activation gelu, Residual, Conv2D 9 3 same, BatchNorm, End, Dense 5"
+    network, lessons = assemble([text], (6, 5, 3), 5), course((6, 5, 3), device=DEVICE, recipe=recipe)
+    plain, fused = (
+        kind(network, replace(lessons, kernels=kernels), torch.Generator(DEVICE).manual_seed(1))
+        for kernels in (False, True)
+    )
+    images, labels = lessons.statistics.sample(5), torch.arange(5, device=DEVICE)
+    for learner in plain, fused, plain, fused:
+        learner.step(Batch(images, labels, labels))
+    assert sum(isinstance(module, ActivatedNormalisation) for module in fused.model.modules()) == 3
+    torch.testing.assert_close(fused.master, plain.master, atol=3e-4, rtol=0)
+    exported = restore(network, fused.weights(), recipe == "modern", images.device)
+    torch.testing.assert_close(
+        (exported(images), fused.logits(images)), (plain.logits(images),) * 2, atol=2e-3, rtol=0
+    )
 
 
 @pytest.mark.parametrize("shape", [(1, 3), (130, 48), (257, 33)])

@@ -115,6 +115,15 @@ def test_random_networks_beat_chance(grammar, tmp_path):
     assert len(scores) == 2 and min(scores) > 0.25  # chance is 0.1
 
 
+def test_a_deep_narrow_network_survives_its_first_large_batches(real_data, tmp_path):
+    unit = "Conv2D {} 3 same {} BatchNormalization Activation relu ".format
+    stages = "".join(unit(width, "strides=2") + unit(width, "") * 2 for width in (16, 32, 32))
+    text = f"Whitening 2 same Activation relu {stages} GlobalAveragePooling2D Dense 10"
+    settings = {"data.name": "mnist", "data.train_images": 12_000, "data.validation_images": 500}
+    trainer = make_trainer(str(real_data), tmp_path, {**settings, **MODERN, "training.batch_size": 1000})
+    assert train_all(trainer, [text], 1)[0][0].fitness > 0.8
+
+
 @pytest.mark.parametrize("text", [DROPOUT, "Dense 4"])
 def test_networks_without_normalisation_learn_too(text, tmp_path):
     setup = make_setup(tmp_path, {**MODERN, "training.augmentation": "off"})

@@ -37,7 +37,8 @@ class Bench:
         count, *image = self.lessons(job).images.shape
         suited = modern.suited_batch(count, tuple(image)) if self.settings.recipe == "modern" else paper.BATCH
         batch = min(count, self.settings.batch_size or suited)
-        return Course(self.settings, self.statistics, count, batch, job.epochs, self.device.precision)
+        means = self.device.precision, self.device.kernels
+        return Course(self.settings, self.statistics, count, batch, job.epochs, *means)
 
 
 def choose_learner(network: Network, recipe: str, device: Device) -> type[Learner]:

@@ -12,6 +12,7 @@ from gecnn.network.layers import Layer
 from gecnn.training.kernels.activations import CODES
 from gecnn.training.kernels.dropout import dropout
 from gecnn.training.kernels.patches import patch_convolution
+from gecnn.training.kernels.stem import apply_stem
 from gecnn.training.kernels.sums import column_sums
 from gecnn.training.kernels.tail import AVERAGE, MAXIMUM, Tail, apply_tail
 from gecnn.training.modules import channels_first, channels_last
@@ -31,6 +32,10 @@ class Convolution(nn.Module):
         self.weight, self.bias = nn.Parameter(weight), nn.Parameter(bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        if self.weight.ndim == 2 and self.tail.pool == MAXIMUM.value:
+            return channels_first(
+                apply_stem(channels_last(input), self.weight, self.bias, self.window, self.tail)
+            )
         if self.weight.ndim == 2:
             output = patch_convolution(channels_last(input), self.weight, self.window)
         else:

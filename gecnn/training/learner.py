@@ -23,6 +23,7 @@ class Course:
     batch: int
     epochs: int
     precision: torch.dtype  # of convolutions and matrix products
+    kernels: bool = False  # whether Triton's may be used
 
 
 class Learner(ABC):
@@ -31,7 +32,7 @@ class Learner(ABC):
     No method but `weights` reads a value back from the device, so a CUDA graph can capture them.
     """
 
-    fused = False  # whether it computes with the Triton kernels, which need no generator
+    fused = False  # whether Triton kernels do all of a step, and so no generator is needed
 
     def __init__(self, network: Network, course: Course, generator: torch.Generator) -> None:
         self.network, self.course, self.generator = network, course, generator
@@ -39,6 +40,10 @@ class Learner(ABC):
         self.steps = torch.zeros((), dtype=torch.int32 if self.fused else None, device=generator.device)
         self.model = build(network, generator, course.settings.recipe == "modern")
         course.statistics.calibrate(self.model)
+        if course.kernels:
+            from gecnn.training.fused_normalisation import fuse_normalisations  # CPU builds lack Triton
+
+            fuse_normalisations(self.model)
         self.parameters = self._prepare()
         self.master = flatten([parameter.detach() for parameter in self.parameters])
         self._compute_with(self.master)

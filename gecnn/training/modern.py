@@ -21,6 +21,9 @@ BATCH, SMALLEST_BATCH = 1000, 16
 STEPS = 40  # the fewest in an epoch, where the data allows
 PIXELS = BATCH * 48 * 48  # the most in a batch
 BIAS_RATE, HEAD_RATE, MOMENTUM, DECAY = 0.053, 0.67, 0.85, 2e-3
+# The most that one gradient adds to a step: a bias's, and a head's weight's over its first size. Wide networks
+# seldom get there. Without it, many narrow ones fly apart in their first steps with large batches.
+BIAS_STEP, HEAD_STEP = 0.05, 0.5
 NORM_MOMENTUM = 0.4
 NORM_MEMORY = 0.1  # the longest part of a training that the running statistics may average over
 SMOOTHING = 0.2
@@ -38,12 +41,13 @@ class ModernLearner(Learner):
         self.share, self.length = course.batch / BATCH, course.epochs * (course.images // course.batch)
         super().__init__(network, course, generator)
         settings, filters = course.settings, self.parameters[: self.filters]
-        # At a batch of 125, this root of the share did better on CIFAR-10's validation set than the square root.
+        # At a batch of 125, this root did better than the square root on CIFAR-10's validation set.
         self.muon = Muon(filters, settings.learning_rate * self.share**0.25, course.precision)
         for matrices in self.muon.batches(self.master):
             hold(matrices)
         self.velocity = torch.zeros_like(self.master)
         self.rates = torch.full_like(self.master[self.muon.size :], BIAS_RATE)
+        self.limits = torch.full_like(self.rates, BIAS_STEP)
         self._scale_head()
         level = suited(settings.augmentation, course.epochs)
         self.augment = Augmenter(level, bool(settings.flips), course.images, generator)
@@ -87,9 +91,10 @@ class ModernLearner(Learner):
         usual = min(max(width, HEAD_WIDTHS[0]), HEAD_WIDTHS[1])
         scale = HEAD_INPUT / math.sqrt(width * usual) / (features.float().square().mean().sqrt() + 0.01)
         weight.uniform_(-math.sqrt(3), math.sqrt(3), generator=self.generator).mul_(scale)
-        rates = self.rates[-sum(map(torch.numel, (weight, *bias))) :]
-        rates[: weight.numel()] = HEAD_RATE * scale.square()
-        rates[weight.numel() :] = HEAD_RATE / usual**2
+        end = len(self.rates) - sum(map(torch.numel, bias))
+        self.rates[end - weight.numel() : end] = HEAD_RATE * scale.square()
+        self.limits[end - weight.numel() : end] = HEAD_STEP * scale
+        self.rates[end:] = HEAD_RATE / usual**2
 
     @property
     def images_per_epoch(self) -> int:
@@ -115,7 +120,7 @@ class ModernLearner(Learner):
         weights, gradient, velocity = (
             flat[self.muon.size :] for flat in (self.master, gradient, self.velocity)
         )
-        gradient.mul_(self.rates).add_(weights, alpha=DECAY * self.share)
+        gradient.mul_(self.rates).clamp_(-self.limits, self.limits).add_(weights, alpha=DECAY * self.share)
         torch.add(gradient, velocity, alpha=MOMENTUM, out=velocity)
         weights.addcmul_(gradient.add_(velocity, alpha=MOMENTUM), left, value=-1)
 

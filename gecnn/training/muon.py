@@ -16,12 +16,15 @@ def matrix(weight: Tensor) -> tuple[int, int]:
     return len(weight), weight[0].numel()
 
 
+def _norms(matrices: Tensor) -> Tensor:
+    norms: Tensor = torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True)
+    return norms.add_(1e-12)
+
+
 def orthogonal(matrices: Tensor, precision: torch.dtype) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonal(matrices.mT, precision).mT
-    x: Tensor = (matrices / (torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True) + 1e-7)).to(
-        precision
-    )
+    x: Tensor = (matrices / _norms(matrices)).to(precision)
     for _ in range(ITERATIONS):
         gram = x @ x.mT
         factor = torch.baddbmm(gram, gram, gram, beta=POLYNOMIAL[1], alpha=POLYNOMIAL[2])
@@ -31,7 +34,7 @@ def orthogonal(matrices: Tensor, precision: torch.dtype) -> Tensor:
 
 def hold(matrices: Tensor) -> None:
     """Rows get a mean squared norm of 1, so a step's size relative to them follows its rate alone."""
-    matrices.mul_(math.sqrt(matrices.shape[1]) / torch.linalg.vector_norm(matrices, dim=(1, 2), keepdim=True))
+    matrices.mul_(math.sqrt(matrices.shape[1]) / _norms(matrices))
 
 
 class Muon:
@@ -48,6 +51,8 @@ class Muon:
     def step(self, weights: Tensor, gradient: Tensor, velocity: Tensor, left: Tensor) -> None:
         """On the start of each flat buffer, of which the gradient is used up. `left` scales the rate."""
         gradient, velocity = gradient[: self.size], velocity[: self.size]
+        for matrices in self.batches(gradient):  # else one huge gradient would steer many steps after it
+            matrices.div_(_norms(matrices))
         gradient.add_(torch.add(gradient, velocity, alpha=MOMENTUM, out=velocity), alpha=MOMENTUM)
         for matrices, directions in zip(self.batches(weights), self.batches(gradient), strict=True):
             hold(matrices)

@@ -1,12 +1,14 @@
-"""Activations chosen at run time. All of them rise, so a maximum can be taken before them."""
+"""Activations chosen at run time."""
 
 import triton
 import triton.language as tl
 
 from gecnn.training import cpu
 
+# These rise, so a maximum can be taken before them, and their slope follows from their output.
 CODES = {"linear": 0, "relu": 1, "elu": 2, "selu": 3, "tanh": 4, "sigmoid": 5}
-RELU, ELU, SELU, TANH, SIGMOID = (tl.constexpr(code) for code in list(CODES.values())[1:])
+ALL_CODES = CODES | {"gelu": 6, "silu": 7}
+RELU, ELU, SELU, TANH, SIGMOID, GELU, SILU = (tl.constexpr(code) for code in list(ALL_CODES.values())[1:])
 SELU_SCALE, SELU_ALPHA = tl.constexpr(cpu.SELU_SCALE), tl.constexpr(cpu.SELU_ALPHA)
 
 
@@ -38,4 +40,32 @@ def through(gradient: tl.tensor, y: tl.tensor, code: tl.tensor) -> tl.tensor:
         gradient *= 1 - y * y
     elif code == SIGMOID:
         gradient *= y * (1 - y)
+    return gradient
+
+
+@triton.jit
+def _normal_below(x: tl.tensor) -> tl.tensor:
+    return 0.5 + 0.5 * tl.erf(x * 0.7071067811865476)
+
+
+@triton.jit
+def activate_any(x: tl.tensor, code: tl.tensor) -> tl.tensor:
+    if code == GELU:
+        x *= _normal_below(x)
+    elif code == SILU:
+        x *= tl.sigmoid(x)
+    else:
+        x = activate(x, code)
+    return x
+
+
+@triton.jit
+def through_any(gradient: tl.tensor, x: tl.tensor, code: tl.tensor) -> tl.tensor:
+    """The gradient before the activation, from the one after it and its input."""
+    if code == GELU:
+        gradient *= _normal_below(x) + x * 0.3989422804014327 * tl.exp(-0.5 * x * x)
+    elif code == SILU:
+        gradient *= tl.sigmoid(x) * (1 + x * (1 - tl.sigmoid(x)))
+    else:
+        gradient = through(gradient, activate(x, code), code)
     return gradient

@@ -12,6 +12,23 @@ from gecnn.training.kernels.sums import column_sums
 ROWS, COLUMNS = tl.constexpr(64), tl.constexpr(32)
 
 
+@triton.jit
+def gather(
+    corners: tl.tensor,
+    real: tl.tensor,
+    value: tl.tensor,
+    width: tl.tensor,
+    channels: tl.tensor,
+    window_height: tl.tensor,
+    window_width: tl.tensor,
+) -> tl.tensor:
+    """These values of the patches whose first pixels `corners` points to, and zeros past a patch's end."""
+    run = window_width * channels  # the values of a patch that lie side by side in the image
+    offset = value // run * width * channels + value % run
+    inside = real[:, None] & (value < window_height * run)[None, :]
+    return tl.load(corners[:, None] + offset[None, :], inside, 0.0)
+
+
 @triton.jit(
     do_not_specialize=["count", "height", "width", "channels", "window_height", "window_width"],
     do_not_specialize_on_alignment=["images"],
@@ -31,12 +48,9 @@ def patches_kernel(
     across, down = width - window_width + 1, height - window_height + 1
     line = patch // across
     corner = ((line // down * height + line % down) * width + patch % across).to(tl.int64) * channels
-    run = window_width * channels  # the values of a patch that lie side by side in the image
     for first in range(0, length, COLUMNS):
         value = first + tl.arange(0, COLUMNS)
-        offset = value // run * width * channels + value % run
-        real = (patch < count)[:, None] & (value < window_height * run)[None, :]
-        pixels = tl.load(images + corner[:, None] + offset[None, :], real, 0.0)
+        pixels = gather(images + corner, patch < count, value, width, channels, window_height, window_width)
         inside = (patch < count)[:, None] & (value < length)[None, :]
         tl.store(patches + patch.to(tl.int64)[:, None] * length + value[None, :], pixels, inside)
 

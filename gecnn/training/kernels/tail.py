@@ -29,6 +29,11 @@ class Tail:
     window: tuple[int, int] = (1, 1)
     padding: str = "valid"
 
+    @property
+    def index(self) -> torch.dtype:
+        """Of a window's cell."""
+        return torch.uint8 if self.window[0] * self.window[1] <= 256 else torch.int32
+
 
 @triton.jit
 def _span(first: tl.tensor, length: tl.tensor, side: tl.tensor) -> tl.tensor:
@@ -166,8 +171,7 @@ class _Tail(torch.autograd.Function):
         (rows, columns), lanes = tail.window, min(64, max(16, triton.next_power_of_2(channels)))
         (down, top), (across, left) = pooled(height, rows, tail.padding), pooled(width, columns, tail.padding)
         output = input.new_empty(batch, down, across, channels)
-        index = torch.uint8 if rows * columns <= 256 else torch.int32
-        winners = input.new_empty(output.shape if tail.pool == MAXIMUM.value else 1, dtype=index)
+        winners = input.new_empty(output.shape if tail.pool == MAXIMUM.value else 1, dtype=tail.index)
         biases = input.new_empty(1) if bias is None else bias
         sizes = (
             height,
