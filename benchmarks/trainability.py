@@ -1,4 +1,4 @@
-"""The share of a grammar's random networks that train without a fault and beat chance, on grey and colour data.
+"""How many of a grammar's random networks train without a fault and beat chance, in grey and colour.
 
 usage: python -m benchmarks.trainability [--data-dir DIR] [--networks 200] [--batch 32] [--max-flops N]
        [GRAMMAR]...

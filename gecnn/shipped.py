@@ -1,5 +1,6 @@
 """Finds a file by its path or, for those that ship with gecnn, by its bare name."""
 
+import os
 from pathlib import Path
 
 from gecnn.errors import InputError, suggest
@@ -11,7 +12,7 @@ def locate(kind: str, name: str, pattern: str) -> Path:
     """The package's file of that name among those that match `pattern`, or else the path `name`."""
     shipped = {path.stem: path for path in sorted(PACKAGE.glob(pattern))}
     path = shipped.get(name.casefold(), Path(name).expanduser())
-    if not path.exists():
+    if not os.path.exists(path):  # noqa: PTH110, since Path.exists raises for a name that is too long
         raise InputError(
             f"the {kind} {name!r} is neither a file nor one of {', '.join(shipped)}{suggest(name, shipped)}"
         )

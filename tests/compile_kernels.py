@@ -19,8 +19,8 @@ from gecnn.training.sweep import Batch
 from tests.trainers import course
 
 NETWORKS = {
-    "Conv2D 64 3 relu, Conv2D 64 3 elu, MaxPooling2D 2, AveragePooling2D 2, Dropout 0.5, Dense 10": FusedLearner,
-    "Conv2D 128 5 relu, MaxPooling2D 4, Dense 10": FusedLearner,
+    "Conv2D 64 3 relu, Conv2D 64 3, MaxPool2D 2, AvgPool2D 2, Dropout 0.5, Dense 10": FusedLearner,
+    **{f"Conv2D {n} 5 relu, MaxPooling2D 4, Dense 10": FusedLearner for n in (16, 128)},
     "Conv2D 64 1, BatchNormalization, Activation gelu, Flatten, Dense 10": PaperLearner,
 }
 launch = JITFunction.run

@@ -60,6 +60,6 @@ def test_the_wheel_holds_the_grammar_the_presets_and_the_sample(tmp_path):
 
 
 def test_a_grammar_without_a_valid_network_is_refused_with_the_cause_and_leaves_no_checkpoint(tmp_path):
-    (tmp_path / "g.bnf").write_text("<n> ::= Conv2D 8 3 Dense 10 relu | Dense 10 relu")
-    assert "'relu' is one value too many for Dense" in refused("evolve", "--grammar", "g.bnf", cwd=tmp_path)
+    (tmp_path / "g.bnf").write_text("<n> ::= Conv2D 8 29 Dense 10 | Conv2D 8 31 Dense 10")
+    assert "does not fit its input of 28x28x1" in refused("evolve", "--grammar", "g.bnf", cwd=tmp_path)
     assert not (tmp_path / "checkpoint.h5").exists()

@@ -8,6 +8,7 @@ from gecnn.checkpoint.file import files_folder
 from gecnn.errors import InputError
 from gecnn.experiment import Experiment, Settings, make_experiment, override
 from gecnn.grammar.bnf import load_grammar, parse_grammar
+from gecnn.grammar.dialects import translate
 from gecnn.records import Record
 from gecnn.settling import SETTLED
 
@@ -34,7 +35,7 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
     differences = []
     for name, value in wanted.items():
         if name == GRAMMAR:
-            if (named or name in given) and load_grammar(value) != parse_grammar(record.grammar):
+            if (named or name in given) and load_grammar(value) != parse_grammar(translate(record.grammar)):
                 differences.append(
                     f"its grammar ({stored[name]}, as it was then) has other rules than {value}"
                 )

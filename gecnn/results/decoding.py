@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from gecnn.errors import InputError
+from gecnn.experiment import MAX_SIDE
 from gecnn.network.assembly import Node
 from gecnn.network.layers import Shape
 from gecnn.search.space import Phenotype
@@ -14,6 +15,8 @@ def parse_image(text: str) -> Shape:
     sides = re.split(r"[x\u00d7*,\s]+", text.strip("()[] ").casefold())
     if len(sides) != 3 or not all(re.fullmatch(r"[1-9][0-9]{0,4}", side) for side in sides):
         raise InputError(f"--input must be HEIGHTxWIDTHxCHANNELS, as in 32x32x3, not {text!r}")
+    if max(map(int, sides[:2])) > MAX_SIDE:
+        raise InputError(f"--input {text} is past the limit of {MAX_SIDE:,} pixels a side")
     return tuple(map(int, sides))
 
 

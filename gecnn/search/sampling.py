@@ -14,7 +14,7 @@ from gecnn.search.space import Phenotype, Space, express
 
 DEEPEST = 8  # steps of recursion in a first network
 DRAWS = 25  # at one depth before the next is tried: most deep derivations have a bad shape
-WALKS, WALK_STEPS = 8, 400
+WALKS, WALK_STEPS, WALK_CODONS = 8, 400, 40_000  # a walk ends at whichever count it reaches first
 # An endless space counts as used up when its shortest derivations hold nothing new: this many expansions
 # of them, beyond those bred. Without a bound, limits that no network meets would hang the search.
 LISTED = 1_000_000
@@ -80,7 +80,7 @@ class RandomEngine:
         """Walks by mutations towards the limits and then within them, until it meets a new network."""
         share = rng.choice((0.0, 0.5, 1.0))  # of parameters against FLOPs, since either may be what binds
         tree, least = self.grower.tree(genome), math.inf
-        for _ in range(WALK_STEPS):
+        for _ in range(min(WALK_STEPS, WALK_CODONS // len(genome))):
             assert tree
             _, genome = mutate(self.grower, tree, rng)
             if self.is_new(phenotype := express(self.space, genome)):

@@ -21,8 +21,8 @@ BATCH, SMALLEST_BATCH = 1000, 16
 STEPS = 40  # the fewest in an epoch, where the data allows
 PIXELS = BATCH * 48 * 48  # the most in a batch
 BIAS_RATE, HEAD_RATE, MOMENTUM, DECAY = 0.053, 0.67, 0.85, 2e-3
-# The most that one gradient adds to a step: a bias's, and a head's weight's over its first size. Wide networks
-# seldom get there. Without it, many narrow ones fly apart in their first steps with large batches.
+# The most that one gradient adds to a bias, and to a weight of the head over its first size.
+# Without this, many narrow networks fly apart in their first large batches.
 BIAS_STEP, HEAD_STEP = 0.05, 0.5
 NORM_MOMENTUM = 0.4
 NORM_MEMORY = 0.1  # the longest part of a training that the running statistics may average over

@@ -17,7 +17,7 @@ from gecnn.training.kernels.patches import COLUMNS, gather
 from gecnn.training.kernels.sums import column_sums
 from gecnn.training.kernels.tail import Tail
 
-TILE = 4096  # values per program; three such tiles fit its registers
+TILE, WARPS = 4096, 8  # values per program, which holds three such tiles in its registers
 PARTIAL_SUMS = 128  # the most programs along the windows in the backward pass; each leaves a row to add up
 SIZES = ["count", "height", "width", "channels", "tall", "wide", "down", "across"]
 SIZES += ["rows", "columns", "top", "left", "code"]
@@ -118,7 +118,7 @@ class _Stem(torch.autograd.Function):
         ctx.sizes = count, *images.shape[1:], *size, *pooling, CODES[tail.activation]
         ctx.sizes += filters, length, windows, lanes
         ctx.grid = triton.cdiv(count, windows), triton.cdiv(filters, lanes)
-        stem_kernel[ctx.grid](images, weight, bias, output, winners, *ctx.sizes, False)
+        stem_kernel[ctx.grid](images, weight, bias, output, winners, *ctx.sizes, False, num_warps=WARPS)
         ctx.save_for_backward(images, output, winners)
         return output
 
@@ -127,7 +127,7 @@ class _Stem(torch.autograd.Function):
         (images, output, winners), (*_, filters, length, _, _) = ctx.saved_tensors, ctx.sizes
         grid = min(PARTIAL_SUMS, ctx.grid[0]), ctx.grid[1], triton.cdiv(length, COLUMNS.value)
         sums = output.new_empty(grid[0], (length + 1) * filters, dtype=torch.float32)
-        stem_kernel[grid](images, gradients[0].contiguous(), sums, output, winners, *ctx.sizes, True)
+        stem_kernel[grid](images, gradients[0].contiguous(), sums, output, winners, *ctx.sizes, True, num_warps=WARPS)
         of_filters, of_biases = column_sums(sums, output.dtype).split([length * filters, filters])
         return None, of_filters.view(filters, length), of_biases, None, None
 
