@@ -3,11 +3,15 @@ VENV := .venv
 BIN := $(VENV)/bin
 DATA ?= $(or $(GECNN_DATA),data)
 
-.PHONY: demo test test-tools lint gpu-check containers docker-image apptainer-image
+.PHONY: demo test test-tools lint bench gpu-check gpu-figures containers docker-image apptainer-image
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable '.[mpich,dev]'
+	touch $@
+
+$(VENV)/peers: $(VENV)/installed
+	$(BIN)/pip install --quiet --editable '.[bench]'
 	touch $@
 
 # mpirun hides the terminal from its ranks, so they are told of it.
@@ -28,8 +32,18 @@ test: test-tools lint
 	$(BIN)/pytest -n 2 --dist worksteal
 
 # GPU_PYTHON names an environment that already has gecnn's dependencies, and then mpirun comes from the PATH.
+MEASURE = $(or $(GPU_PYTHON),PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python) -m
+
+# BENCH holds options, such as --quick or --help. On a GPU, first: .venv/bin/pip install 'jax[cuda13]'
+bench: $(if $(GPU_PYTHON),,$(VENV)/peers)
+	@$(MEASURE) benchmarks.speed $(BENCH)
+
 gpu-check: $(if $(GPU_PYTHON),,$(VENV)/installed)
-	$(if $(GPU_PYTHON),,PATH="$(CURDIR)/$(BIN):$$PATH") $(or $(GPU_PYTHON),$(BIN)/python) -m benchmarks.gpu_check --data-dir '$(DATA)'
+	$(MEASURE) benchmarks.gpu_check --data-dir '$(DATA)'
+
+# Over half an hour. FIGURES chooses among the searches: first-step, tree, modern, modern-random and paper.
+gpu-figures: $(if $(GPU_PYTHON),,$(VENV)/installed)
+	$(MEASURE) benchmarks.speed.searches --data-dir '$(DATA)' $(FIGURES)
 
 # BASE and TORCH choose what goes in; see docs/cluster.md.
 containers: docker-image apptainer-image

@@ -4,6 +4,7 @@ usage: python -m benchmarks.gpu_check [--data-dir DIR]    (what `make gpu-check`
 """
 
 import argparse
+import gc
 import subprocess
 import sys
 import tempfile
@@ -14,12 +15,16 @@ from statistics import fmean, stdev
 import torch
 
 import gecnn
-from benchmarks.training import NETWORKS, compare, make_trainer, train_all
+from benchmarks.speed.searches import GECNN
+from benchmarks.trainability import random_networks
+from benchmarks.training import NETWORKS, make_trainer, time_networks, train_all
+from gecnn.grammar.bnf import load_grammar
+from gecnn.search.space import NetworkSpace
 
 EPOCHS = 50
 H100_SECONDS, SEARCH_ACCURACY = 3.0, 0.68
 COMPARED, SEEDS = [NETWORKS[place] for place in (2, 10, 12)], 4
-GECNN = [sys.executable, "-m", "gecnn"]
+MODERN_NETWORKS, MODERN_EPOCHS, MODERN_FLOPS = 5, 2, 5e8
 MPIRUN = ["mpirun", "-n", str(torch.cuda.device_count() + 1)]
 
 verdicts: list[bool] = []
@@ -32,8 +37,8 @@ def check(sound: bool, claim: str) -> None:
 
 def check_trainer(data_dir: str, folder: Path) -> None:
     trainer = make_trainer(data_dir, folder, {})
-    results, seconds = compare(trainer, EPOCHS)
-    if "H100" in trainer.bench.platform:
+    results, seconds = time_networks(trainer, EPOCHS)
+    if "H100" in trainer.bench.device.platform:
         check(seconds <= H100_SECONDS, f"{seconds:.2f} s per network, of {H100_SECONDS} allowed on an H100")
     alone, seconds = train_all(make_trainer(data_dir, folder, {"cluster.slots": 1}), NETWORKS, EPOCHS)
     same = [result.weights for result in alone] == [result.weights for result in results]
@@ -47,6 +52,20 @@ def check_trainer(data_dir: str, folder: Path) -> None:
         spread = max(max(scores) - min(scores) for scores in (ours, theirs))
         figures = " against ".join(f"{fmean(scores):.2%} ± {stdev(scores):.2%}" for scores in (ours, theirs))
         check(abs(fmean(ours) - fmean(theirs)) <= spread, f"bfloat16 against float32, {figures}: {text}")
+
+
+def check_modern(data_dir: str, folder: Path) -> None:
+    settings = {"search.grammar": "modern", "training.flips": True, "training.augmentation": "full"}
+    space = NetworkSpace(load_grammar("modern"), (32, 32, 3), 10, max_flops=MODERN_FLOPS)
+    networks, weights = random_networks(space, MODERN_NETWORKS), []
+    for slots in 3, 1:
+        trainer = make_trainer(data_dir, folder, {**settings, "cluster.slots": slots})
+        results, seconds = train_all(trainer, networks, MODERN_EPOCHS)
+        accuracies = (f"{result.fitness or 0:.3f}" for result in results)
+        print(f"modern, cluster.slots={slots}: {seconds:.2f} s per network; accuracy", *accuracies)
+        weights.append([result.weights for result in results])
+    same = all(weights[0]) and weights[0] == weights[1]  # a diverged training keeps none
+    check(same, f"{len(networks)} modern networks end with the same weights with 3 slots and with 1")
 
 
 def check_search(data_dir: str, folder: Path) -> None:
@@ -73,10 +92,12 @@ def main() -> None:
     tests = [sys.executable, "-m", "pytest", "-q", "-n", "4", "tests/test_kernels.py", "tests/test_gpu.py"]
     check(subprocess.run(tests).returncode == 0, "the tests of the kernels and the GPU trainer")
     with tempfile.TemporaryDirectory() as folder:
-        check_trainer(data_dir, Path(folder))
-        torch.cuda.empty_cache()
-        check_search(data_dir, Path(folder))
+        for part in check_trainer, check_modern, check_search:
+            part(data_dir, Path(folder))
+            gc.collect()
+            torch.cuda.empty_cache()
     print(f"{sum(verdicts)} of {len(verdicts)} checks passed in {time.monotonic() - started:.0f} s")
+    print("`make bench` times the peers, and `make gpu-figures` runs the long searches")
     sys.exit(not all(verdicts))
 
 

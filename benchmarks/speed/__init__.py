@@ -1,0 +1,1 @@
+"""gecnn's training speed beside its peers."""
