@@ -145,6 +145,7 @@ def _equip(
         fingerprint=header.fingerprint,
         image=header.image,
         class_names=header.class_names,
+        bits=header.bits,
     )
     limits = experiment.search.max_parameters, experiment.search.max_flops or MAX_FLOPS
     space = NetworkSpace(grammar, header.image, header.classes, *limits)

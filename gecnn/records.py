@@ -133,6 +133,7 @@ class Record:
     winner: Candidate | None = None
     seconds: float = 0.0  # over all resumes
     cutoff: int | None = None  # the evaluations per run at which search.hours ended the search
+    bits: int = 16  # of which the data's 16-bit pixels kept the upper 8
 
     @property
     def budget(self) -> int:

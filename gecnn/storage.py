@@ -4,7 +4,10 @@ import errno
 import hashlib
 import os
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from gecnn.errors import GecnnError
 
@@ -12,13 +15,19 @@ PARTIAL = ".partial"
 
 
 def write_atomically(path: Path, content: bytes | memoryview, writer: str = "") -> None:
+    with atomic_file(path, writer) as file:
+        file.write(content)
+
+
+@contextmanager
+def atomic_file(path: Path, writer: str = "") -> Iterator[BinaryIO]:
     """Write, flush to the disk, then rename. Writers that no lock keeps apart give a name each."""
     partial = path.with_name(f"{path.name}{writer}{PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with partial.open("wb") as file:
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             partial.replace(path)
@@ -33,9 +42,13 @@ def write_atomically(path: Path, content: bytes | memoryview, writer: str = "") 
         finally:
             os.close(folder)
     except OSError as error:
-        raise GecnnError(
-            f"cannot write {path}: {error.strerror}. Make room or mend the folder, then run the command again"
-        ) from error
+        raise unwritable(path, error) from error
+
+
+def unwritable(path: Path, error: OSError) -> GecnnError:
+    return GecnnError(
+        f"cannot write {path}: {error.strerror}. Make room or mend the folder, then run the command again"
+    )
 
 
 def is_writable(folder: Path) -> bool:

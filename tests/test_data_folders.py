@@ -135,12 +135,13 @@ def test_large_photos_are_resized_as_predictions_will_be(side, shape, root):
     assert data.pairs() == pairs([load_image(root / name, shape) for name in names], LABELS[:9])
 
 
-def test_16_bit_files_that_use_few_of_their_bits_are_named_as_the_cause_of_darkness(root):
-    write_folder(root, images=GREY.astype("u2") << 4)
-    assert "very dark; 16-bit" in Prepared(root).said
-    write_folder(root, images=GREY.astype("u2"))
-    with pytest.raises(InputError, match="all black; 16-bit files are scaled from 0 to 65,535"):
-        Prepared(root)
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
+def test_16_bit_files_and_arrays_that_use_few_of_their_bits_give_the_clean_pixels(root, bits):
+    deep = GREY.astype("u2") << (bits - 8)
+    write_folder(root, images=deep)
+    np.savez(root.parent / "deep.npz", x=deep, y=LABELS)
+    files, arrays = Prepared(root), Prepared(root.parent / "deep.npz")
+    assert files.pairs() == arrays.pairs() == pairs(GREY) and files.header.bits == bits
 
 
 def test_given_test_images_have_no_say_in_the_shape(root):

@@ -53,6 +53,8 @@ def photos(tmp_path_factory):
             (place := folder / split / CLASSES[label]).mkdir(parents=True, exist_ok=True)
             (place / ".DS_Store").write_bytes(b"\0")
             picture = Image.fromarray(image[..., 0]).convert(("L", "RGB", "RGBA", "P")[number % 4])
+            if number % 5 == 0:
+                picture = Image.fromarray(image[..., 0].astype("u2") << 4)  # as a 12-bit camera saves it
             picture.save(place / f"{number}.{'PNG' if number % 3 else 'png'}")
     np.savez(folder.parent / "test.npz", images=images, names=np.array(CLASSES)[labels])
     return folder

@@ -1,3 +1,4 @@
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -5,12 +6,15 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from gecnn.errors import InputError
-from gecnn.grammar.bnf import load_grammar
+from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.network.assembly import assemble
+from gecnn.network.vocabulary import check_vocabulary
 from gecnn.records import Outcome
 from gecnn.search.space import NetworkSpace, express
 from gecnn.training.modules import build, channels_first, channels_last
 from tests.networks import ANY, draw
+
+GUIDE = (Path(__file__).parents[1] / "docs/grammars.md").read_text()
 
 
 @pytest.mark.parametrize(
@@ -42,18 +46,18 @@ def test_every_derivation_of_a_modern_grammar_fits_any_image(name, image):
     assert {express(space, genome).outcome for genome in genomes} == {Outcome.OK}
 
 
-def test_resnet_20_has_its_published_size():
-    unit, end = "3x3 linear same{}, BatchNormalization", "End, Activation relu"
-    block = f"Residual, Conv2D {{}} {unit}, Activation relu, Conv2D {{}} {unit.format('')}, {end}".format
-    same = f"Repeat 2, {block('1x', '', '1x')}, End"
-    stages = (f"{block(n, s, n)}, {same}" for n, s in ((16, ""), (32, " strides=2x2"), (64, " strides=2x2")))
-    stem = f"Conv2D 16 {unit.format('')}, Activation relu"
-    network = assemble(
-        [text := ", ".join((stem, *stages, "GlobalAveragePooling2D, Dense 10"))], (32, 32, 3), 10
-    )
+def test_the_manuals_resnet_20_is_canonical_and_has_its_published_size():
+    text = " ".join(GUIDE.split("```")[-2].split())
+    network = assemble([text], (32, 32, 3), 10)
     assert network.text == text
     assert network.parameters == 272_474  # 0.27M in He et al. (2016), here with two projections
     assert network.shapes[-3] == (8, 8, 64)
+
+
+def test_the_manuals_grammar_gives_only_valid_networks():
+    space, rng = NetworkSpace(parse_grammar(GUIDE.split("```")[1]), (64, 64, 3), 3), Random(0)
+    check_vocabulary(space.grammar)
+    assert {express(space, tuple(rng.choices(range(256), k=200))).outcome for _ in range(30)} == {Outcome.OK}
 
 
 def test_blocks_compute_what_their_words_say():

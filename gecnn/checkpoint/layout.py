@@ -5,6 +5,7 @@ import math
 import platform
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import fields
+from functools import cache
 from itertools import chain, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -115,10 +116,18 @@ def _read_trials(group: h5py.Group, kind: Any) -> list[Any]:
     ]
 
 
+@cache
+def _versions() -> str:
+    from importlib.metadata import version  # slow to import, and readers do not need it
+
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("h5py", "numpy", "scikit-learn"))
+    return f"gecnn {__version__}, Python {platform.python_version()}, {libraries}"
+
+
 def write_record(file: h5py.File, record: Record) -> None:
     file.attrs.update(
         format_version=FORMAT,
-        written_by=f"gecnn {__version__}, Python {platform.python_version()}, h5py {h5py.__version__}",
+        written_by=_versions(),
         settings=json.dumps(record.experiment.settings()),
         grammar=record.grammar,
         fingerprint=record.fingerprint,
@@ -128,6 +137,7 @@ def write_record(file: h5py.File, record: Record) -> None:
         winner=(record.winner.run, record.winner.index) if record.winner else (-1, -1),
         seconds=record.seconds,
         cutoff=record.cutoff or 0,
+        bits=record.bits,
     )
     _write_trials(file.create_group("candidates"), Candidate, record.candidates)
     _write_trials(file.create_group("retrainings"), Retraining, record.retrainings)
@@ -156,4 +166,5 @@ def read_record(file: h5py.File) -> Record:
         winner=next((c for c in candidates if (c.run, c.index) == winner), None),
         seconds=float(attributes["seconds"]),
         cutoff=int(attributes["cutoff"]) or None,
+        bits=int(attributes.get("bits", 16)),
     )

@@ -34,7 +34,8 @@ class Survey:
 
     size: tuple[int, int]  # the median height and width
     colour: bool
-    notes: Sequence[str] = ()
+    notes: Sequence[str]
+    bits: int  # in use in 16-bit pixels
 
 
 class Images(Protocol):
@@ -48,7 +49,7 @@ class Images(Protocol):
 
     def survey(self, splits: Sequence[int]) -> Survey: ...
 
-    def load(self, shape: tuple[int, int, int]) -> Generator[NDArray[np.uint8], None, None]: ...
+    def load(self, shape: tuple[int, int, int], bits: int) -> Generator[NDArray[np.uint8], None, None]: ...
 
     def name(self, index: int) -> str: ...
 

@@ -23,7 +23,6 @@ THUMBNAIL = 32
 BATCH = 8  # files in a thread's task
 MAX_THREADS = 16
 SMALL_BYTES = 16_384  # a smaller file costs more in Python than in its decoder
-DARK = 24  # of 255: above what 12 bits come to in a 16-bit file, with the filter's overshoot
 MAX_FAULTS = 10  # unreadable files that one message names
 
 
@@ -36,21 +35,22 @@ class ImageFiles:
         files = [file for file, split in zip(self.files, splits, strict=True) if split != TEST]
         count = min(len(files), SURVEYED)
         sample = [files[place * len(files) // count] for place in range(count)]
-        sizes, thumbnails = zip(*_each(sample, lambda path: inspect_image(path, THUMBNAIL)), strict=True)
+        sizes, thumbnails, depths = zip(
+            *_each(sample, lambda path: inspect_image(path, THUMBNAIL)), strict=True
+        )
         height, width = (statistics.median_low(lengths) for lengths in zip(*sizes, strict=True))
-        notes, brightest = [], np.max(thumbnails)
-        depth = "16-bit files are scaled from 0 to 65,535, so save those that use fewer bits over that range"
-        if not brightest:
-            raise InputError(f"the images in {self.folder} are all black; {depth}")
-        if brightest < DARK:
-            notes.append(f"the images are very dark; {depth}")
+        notes, bits = [], max(depths) or 16
+        if not np.max(thumbnails):
+            raise InputError(f"the images in {self.folder} are all black")
+        if bits < 16:
+            notes.append(f"the 16-bit files use {bits} bits, so {2**bits - 1:,} is white")
         if len(set(sizes)) > 1:
             least, most = ("x".join(map(str, pick(sizes, key=sum))) for pick in (min, max))
             notes.append(f"the images differ in size, from {least} to {most}, and are stretched to one")
-        return Survey((height, width), bool(np.ptp(thumbnails, axis=-1).max() > GREY_SPREAD), notes)
+        return Survey((height, width), bool(np.ptp(thumbnails, axis=-1).max() > GREY_SPREAD), notes, bits)
 
-    def load(self, shape: tuple[int, int, int]) -> Generator[NDArray[np.uint8], None, None]:
-        return _each(self.files, lambda path: load_image(path, shape))
+    def load(self, shape: tuple[int, int, int], bits: int) -> Generator[NDArray[np.uint8], None, None]:
+        return _each(self.files, lambda path: load_image(path, shape, bits))
 
     def name(self, index: int) -> str:
         return os.path.relpath(self.files[index], self.folder)

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from gecnn.errors import InputError, Interrupted
 
 PREPROCESSING = (
-    "An image is turned upright by its EXIF orientation, 16-bit values keep their upper byte, "
+    "An image is turned upright by its EXIF orientation, 16-bit values keep the upper 8 of the input's bits, "
     "transparency is laid over white, and Pillow converts it to RGB, or to L for one channel. "
     "It is then stretched to the input's height and width, without cropping or padding, by Pillow's "
     "resize(size, BICUBIC, reducing_gap=1); a JPEG is first given draft(None, (s, s)), where s is twice the "
@@ -79,16 +80,27 @@ def find_images(folder: Path) -> list[Path]:
     return [folder.joinpath(*names) for names, image in walk(folder) if image]
 
 
-def load_image(path: Path, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
+def load_image(path: Path, shape: tuple[int, int, int], bits: int = 16) -> NDArray[np.uint8]:
     """Height by width by 1 or 3 channels, as PREPROCESSING says."""
     with _opened(path, 2 * max(shape[:2])) as (image, _):
-        return conform(image, shape)
+        return conform(_eight_bits(image, bits), shape)
 
 
-def inspect_image(path: Path, side: int) -> tuple[tuple[int, int], NDArray[np.uint8]]:
-    """The upright height and width, and a square RGB thumbnail."""
+def inspect_image(path: Path, side: int) -> tuple[tuple[int, int], NDArray[np.uint8], int]:
+    """The upright height and width, a square RGB thumbnail, and the bits in use of 16, or else 0."""
     with _opened(path, side) as (image, size):
-        return size, conform(image, (side, side, 3))
+        bits = bits_for(np.asarray(image).max()) if image.mode.startswith("I") else 0
+        return size, conform(_eight_bits(image, bits), (side, side, 3)), bits
+
+
+def bits_for(brightest: float) -> int:
+    """Cameras and scanners often fill only 10, 12 or 14 bits of 16."""
+    return next((bits for bits in (8, 10, 12, 14) if brightest < 2**bits), 16)
+
+
+def upper_byte(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+    upper: NDArray[np.uint16] = np.minimum(values.astype(np.uint16) >> (bits - 8), 255)
+    return upper.astype(np.uint8)
 
 
 def conform(image: Image.Image, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
@@ -122,7 +134,7 @@ def scaled(size: tuple[int, int], side: int) -> tuple[int, int]:
 
 @contextmanager
 def _opened(path: Path, least_side: int) -> Iterator[tuple[Image.Image, tuple[int, int]]]:
-    """The upright 8-bit image, which a JPEG gives at a fraction of its size, and its full size."""
+    """The upright image, which a JPEG gives at a fraction of its size, and its full size."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # a pipe would never answer
             raise ValueError("it is not a file")
@@ -134,9 +146,7 @@ def _opened(path: Path, least_side: int) -> Iterator[tuple[Image.Image, tuple[in
             with _large if file.width * file.height > LARGE_PIXELS else nullcontext():
                 file.load()
                 orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
-                image = _eight_bits(file)
-                if orientation in UPRIGHT:
-                    image = image.transpose(UPRIGHT[orientation])
+                image = file.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else file
                 yield image, (full[1], full[0]) if orientation in (5, 6, 7, 8) else full
     except Image.DecompressionBombError as error:
         raise InputError(f"the image {path} has more than the limit of {MAX_PIXELS:,} pixels") from error
@@ -151,11 +161,11 @@ def _opened(path: Path, least_side: int) -> Iterator[tuple[Image.Image, tuple[in
         raise InputError(f"cannot read the image {path}: {cause}") from error
 
 
-def _eight_bits(image: Image.Image) -> Image.Image:
+def _eight_bits(image: Image.Image, bits: int) -> Image.Image:
     """Pillow's own conversion would clip deeper values at 255."""
     if not image.mode.startswith(("I", "F")):
         return image
     values, top = np.asarray(image), 1 if image.mode == "F" else 65535
     if not 0 <= values.min() <= values.max() <= top:
         raise ValueError(f"its values run from {values.min():g} to {values.max():g}, not within 0 to {top}")
-    return Image.fromarray((np.rint(values * 255) if top == 1 else values >> 8).astype(np.uint8))
+    return Image.fromarray(np.rint(values * 255).astype(np.uint8) if top == 1 else upper_byte(values, bits))

@@ -21,12 +21,13 @@ from gecnn.data.classes import Classes, number_classes
 from gecnn.data.collection import Collection, Say, Survey
 from gecnn.data.folders import read_folder
 from gecnn.data.images import scaled
-from gecnn.data.prepared import Stream, unwritable, write_streams
+from gecnn.data.prepared import Stream, write_streams
 from gecnn.data.room import check_disk, check_gpu
 from gecnn.data.splitting import arrange, expected_sizes
 from gecnn.data.tables import read_table
 from gecnn.errors import InputError, suggest
 from gecnn.experiment import STANDARD_DATA, Data
+from gecnn.storage import unwritable
 
 DEFAULT_SIDE = 64  # larger images are shrunk to this longer side, unless a size is set
 REVISION = 1  # raise it when the same files would be prepared differently
@@ -56,11 +57,11 @@ def prepare_own(settings: Data, places: Places, say: Say, memory: int | None) ->
         try:
             # Where an image belongs is known only once all are, so they wait on the disk.
             with tempfile.TemporaryFile(dir=path.parent) as scratch:
-                digests = _decode(collection, shape, settings.seed, scratch, say)
+                digests = _decode(collection, shape, survey.bits, settings.seed, scratch, say)
                 splits, notes = arrange(settings, digests, classes, collection.splits, collection.images.name)
                 streams = [Stream(_reread(scratch, rows, shape), classes.labels[rows]) for rows in splits]
                 notes = [*survey.notes, _sizing(survey, shape), *notes]
-                write_streams(path, streams, shape, classes.names, [*map(_printable, notes)])
+                write_streams(path, streams, shape, classes.names, [*map(_printable, notes)], survey.bits)
         except OSError as error:
             raise unwritable(path, error) from error
 
@@ -105,12 +106,12 @@ def _stamp(settings: Data, collection: Collection, classes: Classes) -> object:
 
 
 def _decode(
-    collection: Collection, shape: tuple[int, int, int], seed: int, scratch: IO[bytes], say: Say
+    collection: Collection, shape: tuple[int, int, int], bits: int, seed: int, scratch: IO[bytes], say: Say
 ) -> NDArray[Any]:
     """Write each image's pixels, and return their seeded digests."""
     digests, key, total = bytearray(), str(seed).encode(), len(collection.labels)
     begun = told = time.monotonic()
-    with closing(collection.images.load(shape)) as images:
+    with closing(collection.images.load(shape, bits)) as images:
         for done, image in enumerate(images, 1):
             scratch.write(pixels := image.tobytes())
             digests += hashlib.blake2b(pixels, digest_size=DIGEST_BYTES, key=key).digest()

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from gecnn.data.archives import Array
 from gecnn.data.collection import GREY_SPREAD, TEST, Survey
-from gecnn.data.images import LARGE_PIXELS, conform_arrays
+from gecnn.data.images import LARGE_PIXELS, bits_for, conform_arrays, upper_byte
 from gecnn.errors import InputError
 
 CHANNELS = (1, 3, 4)
@@ -24,9 +24,9 @@ class Scale:
     low: int
     high: int
 
-    def apply(self, block: NDArray[Any]) -> NDArray[np.uint8]:
-        if self.high == 65535:
-            return (block.astype(np.uint16) >> 8).astype(np.uint8)  # as in an image file
+    def apply(self, block: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+        if self.high > 255:
+            return upper_byte(block, bits)
         if self.high != 255 or block.dtype.kind == "f":
             block = np.rint((block.astype(np.float32) - self.low) * (255 / (self.high - self.low))).clip(
                 0, 255
@@ -47,23 +47,25 @@ class ImageArrays:
     def survey(self, splits: Sequence[int]) -> Survey:
         seen = list(zip(self.arrays, self.scales, strict=True))[: -1 if splits[-1] == TEST else None]
         height, width = (statistics.median_low(image_shape(array)[at] for array, _ in seen) for at in (0, 1))
+        bits = max((bits_for(scale.high) for _, scale in seen if scale.high > 255), default=16)
         colour = any(
-            np.ptp(scale.apply(block[..., :3]), axis=-1).max() > GREY_SPREAD
+            np.ptp(scale.apply(block[..., :3], bits), axis=-1).max() > GREY_SPREAD
             for array, scale in seen
             if image_shape(array)[2] > 1
             for block in _blocks(array)
         )
         notes = [
             f"{array.key} is {array.dtype} of {array.shape}, read as "
-            f"{'x'.join(map(str, image_shape(array)))} with values from {scale.low} to {scale.high:,}"
+            f"{'x'.join(map(str, image_shape(array)))} with values from {scale.low} "
+            f"to {scale.high if scale.high <= 255 else 2**bits - 1:,}"
             for array, scale in zip(self.arrays, self.scales, strict=True)
         ]
-        return Survey((height, width), colour, notes)
+        return Survey((height, width), colour, notes, bits)
 
-    def load(self, shape: tuple[int, int, int]) -> Generator[NDArray[np.uint8], None, None]:
+    def load(self, shape: tuple[int, int, int], bits: int) -> Generator[NDArray[np.uint8], None, None]:
         for array, scale in zip(self.arrays, self.scales, strict=True):
             for block in _blocks(array):
-                yield from conform_arrays(scale.apply(block), shape)
+                yield from conform_arrays(scale.apply(block, bits), shape)
 
     def name(self, index: int) -> str:
         for array in self.arrays:
@@ -118,7 +120,7 @@ def _scale(array: Array) -> Scale:
     if array.dtype.kind == "f":
         slack, scales = SLACK, (Scale(0, 1), Scale(-1, 1), Scale(0, 255))
     else:
-        slack, scales = 0, (Scale(0, 1), Scale(0, 255), Scale(0, 65535))
+        slack, scales = 0, (Scale(0, 1), Scale(0, 255), Scale(0, 2 ** bits_for(high) - 1))
     for scale in scales:
         margin = slack * (scale.high - scale.low)
         # Standardised floats lie within a few units of 0. Taken for 0 to 255, they would all be black.

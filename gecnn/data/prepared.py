@@ -3,7 +3,6 @@
 import hashlib
 import json
 import math
-import os
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,10 +13,10 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
-from gecnn.errors import GecnnError, InputError
+from gecnn.errors import InputError
 from gecnn.experiment import Data
 from gecnn.network.layers import Shape
-from gecnn.storage import PARTIAL
+from gecnn.storage import atomic_file
 
 SPLITS = ("train", "validation", "test")
 UNEVEN = 3  # times as many training images in the largest class as in the smallest
@@ -46,6 +45,7 @@ class Header:
     fingerprint: str  # SHA-256 of every split's shape, pixels and labels
     uneven: bool = False  # whether the classes differ so much in size that plain accuracy misleads
     notes: tuple[str, ...] = ()  # what was done to a user's own images
+    bits: int = 16  # of which 16-bit pixels kept the upper 8
 
     @property
     def classes(self) -> int:
@@ -74,41 +74,37 @@ def write_prepared(path: Path, splits: Sequence[Labelled], class_names: Sequence
 
 
 def write_streams(
-    path: Path, splits: Sequence[Stream], image: Shape, class_names: Sequence[str], notes: Sequence[str] = ()
+    path: Path,
+    splits: Sequence[Stream],
+    image: Shape,
+    class_names: Sequence[str],
+    notes: Sequence[str] = (),
+    bits: int = 16,
 ) -> None:
     """The safetensors library would want all of it in memory, twice."""
     digest, tensors = hashlib.sha256(), _tensors([len(split.labels) for split in splits], image)
 
     def header() -> bytes:
-        texts = {"classes": json.dumps(list(class_names)), "notes": json.dumps(list(notes))}
+        texts = {
+            "classes": json.dumps(list(class_names)),
+            "notes": json.dumps(list(notes)),
+            "bits": str(bits),
+        }
         text = json.dumps({"__metadata__": {"fingerprint": digest.hexdigest(), **texts}, **tensors}).encode()
         text += b" " * (-len(text) % 8)
         return struct.pack("<Q", len(text)) + text
 
-    start, partial = len(header()), path.with_name(path.name + PARTIAL)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            for name, (blocks, labels) in zip(SPLITS, splits, strict=True):
-                for key, parts in (f"{name}_images", blocks), (f"{name}_labels", [labels.astype("<i8")]):
-                    digest.update(str(tensors[key]["shape"]).encode())
-                    file.seek(start + tensors[key]["data_offsets"][0])
-                    for part in map(np.ascontiguousarray, parts):
-                        digest.update(part.data)
-                        file.write(part.data)
-            file.seek(0)
-            file.write(header())
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise unwritable(path, error) from error
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def unwritable(path: Path, error: OSError) -> GecnnError:
-    return GecnnError(f"cannot write {path}: {error.strerror}. Make room, or choose another --data-dir")
+    start = len(header())
+    with atomic_file(path) as file:
+        for name, (blocks, labels) in zip(SPLITS, splits, strict=True):
+            for key, parts in (f"{name}_images", blocks), (f"{name}_labels", [labels.astype("<i8")]):
+                digest.update(str(tensors[key]["shape"]).encode())
+                file.seek(start + tensors[key]["data_offsets"][0])
+                for part in map(np.ascontiguousarray, parts):
+                    digest.update(part.data)
+                    file.write(part.data)
+        file.seek(0)
+        file.write(header())
 
 
 def _tensors(sizes: Sequence[int], image: Shape) -> dict[str, dict[str, Any]]:
@@ -137,6 +133,7 @@ def read_header(path: Path) -> Header:
         metadata["fingerprint"],
         uneven=max(counts) >= UNEVEN * min(filter(None, counts), default=1),
         notes=tuple(json.loads(metadata.get("notes", "[]"))),
+        bits=int(metadata.get("bits", 16)),
     )
 
 

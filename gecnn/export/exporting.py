@@ -56,7 +56,9 @@ def export(order: Order, train: Train, say: Callable[[str], None]) -> Manifest:
         epochs=experiment.final_epochs,
         test_accuracy=result.test,
         trained_on=result.platform,
-        input=Input(height=height, width=width, channels=channels, from_files=PREPROCESSING),
+        input=Input(
+            height=height, width=width, channels=channels, bits=record.bits, from_files=PREPROCESSING
+        ),
         classes=record.class_names,
     )
     write_folder(output, network, experiment.modern, weights, manifest)

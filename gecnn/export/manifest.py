@@ -16,6 +16,7 @@ class Input(BaseModel):
     height: Annotated[int, Field(ge=1)]
     width: Annotated[int, Field(ge=1)]
     channels: Annotated[int, Field(ge=1)]
+    bits: Annotated[int, Field(ge=8, le=16)]
     tensor: str = "float32 of (batch, channels, height, width): the pixels divided by 255"
     from_files: str
 

@@ -30,7 +30,7 @@ def predict(folder: Path, paths: Sequence[Path], out: TextIO) -> None:
 
     def load(path: Path) -> NDArray[np.uint8] | InputError:
         try:
-            return load_image(path, shape)
+            return load_image(path, shape, manifest.input.bits)
         except InputError as error:
             return error
 

@@ -27,7 +27,7 @@ def _table(title: str, rows: list[dict[str, Any]], fitness: str = "fitness") -> 
         yield f"  {'fitness':>8} {'parameters':>11} {'FLOPs':>15} {'run':>4} {'index':>6}  network"
     for row in rows:
         sizes = f"{row['parameters'] or 0:11,} {row['flops'] or 0:15,}"
-        yield f"  {row[fitness]:8.4f} {sizes} {row['run']:4} {row['index']:6}  {row['network']}"
+        yield f"  {row[fitness]:8.4f} {sizes} {row['run']:4} {row['index']:6}  {row['outline']}"
 
 
 def _lines(summary: dict[str, Any]) -> Iterator[str]:

@@ -7,6 +7,7 @@ from typing import Any
 from gecnn.checkpoint.layout import PENDING
 from gecnn.experiment import load_experiment
 from gecnn.grammar.bnf import load_grammar, parse_grammar
+from gecnn.network.assembly import assemble, walk
 from gecnn.records import Candidate, Confusion, Outcome, Record, Stage
 from gecnn.results.history import row
 from gecnn.search.campaign import leaders, mean_fitness
@@ -14,6 +15,7 @@ from gecnn.search.pareto import pareto_front
 from gecnn.settling import FLIPS, METRIC
 
 SHOWN = 5
+LONGEST_TEXT = 250
 PAPER = {"mnist": {"mean": 0.9878, "best": 0.9903}, "cifar10": {"mean": 0.7284, "best": 0.7634}}
 PAPER_BUDGETS = (600, 1000)
 INCIDENTAL = (
@@ -51,8 +53,8 @@ def summarise(record: Record) -> dict[str, Any]:
         "outcomes": dict(outcomes.most_common()),
         "seconds": record.seconds,
         "device_seconds": sum(result.seconds for result in results),
-        "best": [row(c) for c in leaders(candidates, SHOWN)],
-        "pareto": [row(c) for c in pareto_front(candidates, search.second_objective)]
+        "best": [_shown(c, record) for c in leaders(candidates, SHOWN)],
+        "pareto": [_shown(c, record) for c in pareto_front(candidates, search.second_objective)]
         if search.second_objective
         else [],
         "finalists": [_finalist(c, record) for c in candidates if (c.run, c.index) in contested],
@@ -66,7 +68,19 @@ def summarise(record: Record) -> dict[str, Any]:
 
 
 def _finalist(candidate: Candidate, record: Record) -> dict[str, Any]:
-    return {**row(candidate), "mean_fitness": mean_fitness(candidate, record.retrainings, record.experiment)}
+    mean = mean_fitness(candidate, record.retrainings, record.experiment)
+    return {**_shown(candidate, record), "mean_fitness": mean}
+
+
+def _shown(candidate: Candidate, record: Record) -> dict[str, Any]:
+    """Its row, with an outline: its text or, of a long network, its layers' widths."""
+    outline = candidate.network
+    if record.image and len(outline) > LONGEST_TEXT:
+        network = assemble([outline], record.image, len(record.class_names))
+        weighted = (node for _, node in walk(network.nodes) if {"filters", "units"} & {*node.layer.values})
+        widths = " ".join(str(node.output[-1]) for node in weighted)
+        outline = f"depth {network.depth}, widths {widths}"
+    return {**row(candidate), "outline": outline}
 
 
 def _test(record: Record) -> dict[str, Any] | None:

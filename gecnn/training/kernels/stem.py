@@ -127,7 +127,9 @@ class _Stem(torch.autograd.Function):
         (images, output, winners), (*_, filters, length, _, _) = ctx.saved_tensors, ctx.sizes
         grid = min(PARTIAL_SUMS, ctx.grid[0]), ctx.grid[1], triton.cdiv(length, COLUMNS.value)
         sums = output.new_empty(grid[0], (length + 1) * filters, dtype=torch.float32)
-        stem_kernel[grid](images, gradients[0].contiguous(), sums, output, winners, *ctx.sizes, True, num_warps=WARPS)
+        stem_kernel[grid](
+            images, gradients[0].contiguous(), sums, output, winners, *ctx.sizes, True, num_warps=WARPS
+        )
         of_filters, of_biases = column_sums(sums, output.dtype).split([length * filters, filters])
         return None, of_filters.view(filters, length), of_biases, None, None
 
