@@ -146,6 +146,9 @@ class Experiment(Table):
     cluster: Cluster = Field(default_factory=Cluster)
     _given: Settings = PrivateAttr(default_factory=dict)  # the rest are defaults, which follow these
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Experiment) and self.settings() == other.settings()
+
     @property
     def modern(self) -> bool:
         return self.training.recipe == "modern"

@@ -12,7 +12,6 @@ from gecnn.records import Candidate, Confusion, Outcome, Record, Stage
 from gecnn.results.history import row
 from gecnn.search.campaign import leaders, mean_fitness
 from gecnn.search.pareto import pareto_front
-from gecnn.settling import FLIPS, METRIC
 
 SHOWN = 5
 LONGEST_TEXT = 250
@@ -25,6 +24,8 @@ INCIDENTAL = (
     "search.hours",
     "search.parallel",
     "data.seed",
+    "training.metric",
+    "training.flips",
     "cluster.",
 )
 
@@ -110,10 +111,10 @@ def _balanced(confusion: Confusion) -> float:
 
 def _follows_the_paper(record: Record) -> bool:
     name, settings = record.experiment.data.name, record.experiment.settings()
-    if name not in PAPER or record.budget not in PAPER_BUDGETS:
+    if name not in PAPER or record.budget not in PAPER_BUDGETS or settings["training.metric"] == "balanced":
         return False
     preset = load_experiment(name)
-    wanted = {**preset.settings(), METRIC: "accuracy", FLIPS: False, "final.epochs": preset.final_epochs}
+    wanted = {**preset.settings(), "final.epochs": preset.final_epochs}
     settings["final.epochs"] = record.experiment.final_epochs
     same = all(settings[key] == value for key, value in wanted.items() if not key.startswith(INCIDENTAL))
     return same and parse_grammar(record.grammar) == load_grammar("paper")
