@@ -7,6 +7,7 @@ The Keras peers need `pip install -e '.[bench]'`, and on a GPU also `pip install
 """
 
 import argparse
+import math
 import os
 import sys
 from dataclasses import asdict, replace
@@ -22,6 +23,7 @@ from gecnn.training.device import open_device
 
 GPU = Size(networks=16, compiled=8, images=40_000, max_flops=2 * 10**9, sample_epochs=3, sample_steps=None)
 CPU = Size(networks=3, compiled=1, images=5120, max_flops=40 * 10**6, sample_epochs=2, sample_steps=4)
+LEAST_FLOPS = 20_000_000  # below it, the modern grammar runs out of networks for 96x96 images
 SIZES = {
     "networks": "drawn for each family and shape",
     "compiled": "of a row's networks, for the peers that compile",
@@ -33,9 +35,9 @@ SIZES = {
 
 
 def positive(text: str) -> int:
-    if (number := int(float(text))) < 1:
+    if not 1 <= float(text) < math.inf:
         raise ValueError(text)
-    return number
+    return int(float(text))
 
 
 def parse(gpu: bool) -> tuple[argparse.Namespace, Size]:
@@ -52,6 +54,8 @@ def parse(gpu: bool) -> tuple[argparse.Namespace, Size]:
     options, size = parser.parse_args(), GPU if gpu else CPU
     if options.sample_epochs == 1:
         parser.error("--sample-epochs must be at least 2, since the first takes the compiling")
+    if options.max_flops and options.max_flops < LEAST_FLOPS:
+        parser.error(f"--max-flops must be at least {LEAST_FLOPS:,}")
     if missing := {name for peer in options.peers for name in PEERS[peer].needs if not find_spec(name)}:
         parser.error(f"pip install -e '.[bench]' for {', '.join(sorted(missing))}, or choose other --peers")
     options.families = options.families or (["shallow", "modern"] if options.quick else FAMILIES)
@@ -78,6 +82,8 @@ def main() -> None:
         tables = {"All networks": (cases, peers)}
     else:
         tables = {"All networks, without the peers that compile": (cases, eager), "A subset": (few, peers)}
+    if gpu:  # fills Triton's cache on disk, whose kernels serve all later networks
+        run(GECNN, [replace(case, epochs=1) for case in cases])
     timings = {}
     for contender in GECNN, *peers:
         wanted = (case for rows, group in tables.values() if contender in (GECNN, *group) for case in rows)

@@ -38,6 +38,8 @@ def method(cases: Sequence[Case]) -> str:
         f"The other PyTorch peers have {precision}, channels-last tensors and fused Adam.",
         f"Keras runs on JAX in {keras}{', which are its faster settings on a CPU' * (not gpu)}.",
     ]
+    if gpu:
+        notes.append("gecnn trains a row's networks to the end, several at once, with Triton's cache warm.")
     if any(case.family == "modern" for case in cases):
         notes.append(
             "On modern networks gecnn runs its whole recipe, with standardising, shifts, flips, label "
