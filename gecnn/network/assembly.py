@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from gecnn.errors import InputError
@@ -75,21 +75,19 @@ class BadShape(InputError):
 
 def canonical_text(layers: Iterable[Layer]) -> str:
     """The one spelling of a network. Training seeds derive from it, so it must never change."""
-    return ", ".join(layer.text for layer in layers)
+    return ", ".join([layer.text for layer in layers])
 
 
 def assemble(tokens: Iterable[str], image: Shape, classes: int) -> Network:
     """The network that the tokens describe. Its last Dense gets one unit per class, and no activation."""
     layers = read_layers(tokens)
-    last = max((place for place, layer in enumerate(layers) if layer.kind == "Dense"), default=None)
+    last = next((place for place in reversed(range(len(layers))) if layers[place].kind == "Dense"), None)
     if last is None:
         raise InputError("a network needs a Dense layer at its end, which gives the classes")
     after = (layer for layer in layers[last + 1 :] if layer.kind != "Activation")
     layers = (*layers[:last], *_head(classes), *after)
     items = nest(layers)
-    if not any(item.number == last + 1 for item in items) or any(
-        layer.kind == "End" for layer in layers[last:]
-    ):
+    if any(layer.kind == "End" for layer in layers[last:]):
         raise InputError("the last Dense layer gives the classes, so it must come after every block")
     nodes = _Fitter(layers).fit(items, image)
     return Network(image, layers, nodes, sum(n.parameters for n in nodes), sum(n.flops for n in nodes))
@@ -111,46 +109,39 @@ class _Fitter:
         return tuple(nodes)
 
     def _extend(self, nodes: list[Node], items: Sequence[Item], shape: Shape, base: int) -> Shape:
-        for item in items:
-            kind = item.layer.kind
-            self._tally()
-            if KINDS[kind].needs_image and len(shape) < 3:
-                raise self._misfit(item, shape)
-            if kind == "Repeat":
-                for _ in range(item.layer.values["times"]):
-                    self._tally()
-                    shape = self._extend(nodes, item.branches[0], shape, base)
-            elif kind == "RepeatUntil":
-                while max(shape[:2]) > item.layer.values["side"]:
-                    before, shape = shape, self._extend(nodes, item.branches[0], shape, base)
-                    if len(shape) < 3 or shape[:2] == before[:2]:
-                        raise self._misfit(item, before, "does not shrink")
-            else:
-                if kind == "BatchNormalization":
-                    _drop_bias(nodes)
-                nodes.append(self._block(item, shape) if item.branches else self._layer(item, shape, base))
-                shape = nodes[-1].output
-        return shape
-
-    def _tally(self) -> None:
-        self.count += 1
+        self.count += len(items) or 1
         if self.count > MAX_LAYERS:
             raise InputError(f"with its repeats written out, it passes the limit of {MAX_LAYERS:,} layers")
+        for item in items:
+            number, layer, branches = item
+            if not branches:
+                if layer.kind == "BatchNormalization":
+                    _drop_bias(nodes)
+                elif layer.kind == "Whitening" and number > 1:
+                    raise InputError(f"{item} is not first, though its filters are computed from the images")
+                if not (node := _node(layer, shape, base)):
+                    raise self._misfit(item, shape)
+            elif layer.kind in ("Repeat", "RepeatUntil"):
+                shape = self._repeat(nodes, item, shape, base)
+                continue
+            else:
+                node = self._block(item, shape)
+            nodes.append(node)
+            shape = node.output
+        return shape
+
+    def _repeat(self, nodes: list[Node], item: Item, shape: Shape, base: int) -> Shape:
+        values, (body,) = item.layer.values, item.branches
+        for _ in range(values.get("times", 0)):
+            shape = self._extend(nodes, body, shape, base)
+        while "side" in values and (len(shape) < 3 or max(shape[:2]) > values["side"]):
+            before, shape = shape, self._extend(nodes, body, shape, base)
+            if len(shape) < 3 or shape[:2] == before[:2]:
+                raise self._misfit(item, before, "does not shrink")
+        return shape
 
     def _misfit(self, item: Item, shape: Shape, verb: str = "does not fit") -> BadShape:
         return BadShape(f"{item} {verb} its input of {_sides(shape)}", self.layers)
-
-    def _layer(self, item: Item, shape: Shape, base: int) -> Node:
-        layer = item.layer
-        for name in "filters", "units":
-            if isinstance(multiple := layer.values.get(name), str):
-                layer = layer.having(**{name: max(1, round(float(multiple[:-1]) * (base or shape[-1])))})
-        output, weights, biases, flops = KINDS[layer.kind].measure(layer.values, shape)
-        if layer.kind == "Whitening" and item.number > 1:
-            raise InputError(f"{item} is not first, though its filters are computed from the images")
-        if min(output) < 1 or (layer.kind == "Whitening" and output[2] > 2 * MAX_PATCH):
-            raise self._misfit(item, shape)
-        return Node(layer, shape, output, weights + biases, flops)
 
     def _block(self, item: Item, shape: Shape) -> Node:
         branches = [self.fit(branch, shape, shape[-1]) for branch in item.branches]
@@ -192,12 +183,33 @@ def _pooling_to(shape: Shape, output: Shape) -> str | None:
     return None
 
 
+@lru_cache(maxsize=16384)
+def _node(layer: Layer, shape: Shape, base: int) -> Node | None:
+    """None if the layer does not fit."""
+    if KINDS[layer.kind].needs_image and len(shape) < 3:
+        return None
+    for name in "filters", "units":
+        if isinstance(multiple := layer.values.get(name), str):
+            layer = layer.having(**{name: max(1, round(float(multiple[:-1]) * (base or shape[-1])))})
+    output, weights, biases, flops = KINDS[layer.kind].measure(layer.values, shape)
+    if min(output) < 1 or (layer.kind == "Whitening" and output[2] > 2 * MAX_PATCH):
+        return None
+    return Node(layer, shape, output, weights + biases, flops)
+
+
 def _drop_bias(nodes: list[Node]) -> None:
     """A batch normalisation comes next, and would subtract the bias again, also after poolings."""
-    place = next((p for p in reversed(range(len(nodes))) if nodes[p].layer.kind not in POOLINGS), None)
-    if place is not None and (node := nodes[place]).layer.values.get("activation") == "linear":
-        biases = KINDS[node.layer.kind].measure(node.layer.values, node.input).biases
-        nodes[place] = node._replace(parameters=node.parameters - biases, biased=False)
+    place = len(nodes) - 1
+    while place > 0 and nodes[place].layer.kind in POOLINGS:
+        place -= 1
+    if nodes and nodes[place].layer.values.get("activation") == "linear":
+        nodes[place] = _unbiased(nodes[place])
+
+
+@lru_cache(maxsize=4096)
+def _unbiased(node: Node) -> Node:
+    biases = KINDS[node.layer.kind].measure(node.layer.values, node.input).biases
+    return node._replace(parameters=node.parameters - biases, biased=False)
 
 
 def _sides(shape: Shape) -> str:

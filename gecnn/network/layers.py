@@ -137,7 +137,7 @@ KINDS = {
         Kind("Parallel", (choice("join", ("concat", "sum")),)),
         Kind("Branch"),
         Kind("Repeat", (count("times"),)),
-        Kind("RepeatUntil", (count("side"),), needs_image=True),
+        Kind("RepeatUntil", (count("side"),)),
         Kind("End"),
     )
 }
@@ -147,6 +147,9 @@ KINDS = {
 class Layer:
     kind: str
     values: Values  # every argument, in the table's order
+
+    def __hash__(self) -> int:
+        return hash(self.text)
 
     def having(self, **values: Any) -> "Layer":
         return Layer(self.kind, {**self.values, **values})

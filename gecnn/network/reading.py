@@ -49,9 +49,10 @@ def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
         layer = _layer(*group)
         # A Dense's text leaves `linear` out, so an Activation after it would be read back as its own.
         if (
-            layer.kind == "Activation"
-            and layers
-            and layers[-1].text == f"Dense {layers[-1].values.get('units')}"
+            layers
+            and layers[-1].kind == "Dense"
+            and layer.kind == "Activation"
+            and len(layers[-1].stated) == 1
         ):
             layer = layers.pop().having(**layer.values)
         layers.append(layer)
