@@ -10,8 +10,9 @@ from pathlib import Path
 
 import torch
 
+from gecnn.configuration import parse_assignments
 from gecnn.data.sources import data_folder, prepare
-from gecnn.experiment import make_experiment, parse_assignments
+from gecnn.experiment import make_experiment
 from gecnn.grammar.bnf import load_grammar
 from gecnn.records import Result
 from gecnn.training.job import Finished, Job, Setup

@@ -61,7 +61,7 @@ TABLES = {
 
 
 def _settings(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
-    from gecnn.experiment import parse_assignments
+    from gecnn.configuration import parse_assignments
 
     named = {f"{table}.{key}": options.get(key) for table, keys in TABLES.items() for key in keys}
     return {name: value for name, value in named.items() if value is not None} | parse_assignments(

@@ -15,10 +15,11 @@ from gecnn.cluster.master import Master
 from gecnn.cluster.messages import Pool
 from gecnn.cluster.placement import Seat, least_memory
 from gecnn.cluster.signals import Stop
+from gecnn.configuration import load_experiment
 from gecnn.data.prepared import read_header
 from gecnn.data.sources import data_folder, prepare
 from gecnn.errors import GecnnError, InputError
-from gecnn.experiment import MAX_FLOPS, Experiment, Settings, load_experiment, override
+from gecnn.experiment import MAX_FLOPS, Experiment, Settings, override
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import Tokens

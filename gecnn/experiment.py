@@ -1,15 +1,13 @@
-"""The settings of a search, and their reading from presets, TOML files and options."""
+"""The settings of a search, with their defaults and limits."""
 
 import re
-import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError
 
-from gecnn.complaints import bad_toml, bad_value, unknown_name
-from gecnn.errors import MAX_FAULTS, InputError, brief, read_text
-from gecnn.shipped import locate
+from gecnn.complaints import bad_value, unknown_name
+from gecnn.errors import MAX_FAULTS, InputError
 
 Settings = dict[str, Any]  # by TABLE.KEY
 
@@ -47,7 +45,7 @@ def _entries(value: Any) -> Any:
     return [str(list(entry)) if isinstance(entry, list | tuple) else entry for entry in entries]
 
 
-def _data_name(value: Any) -> Any:
+def data_name(value: Any) -> Any:
     """A standard set's name ignores letter case, and a path keeps it."""
     folded = value.strip().casefold() if isinstance(value, str) else None
     return folded if folded in STANDARD_DATA else value
@@ -69,7 +67,7 @@ class Table(BaseModel):
 
 
 class Data(Table):
-    name: Annotated[str, Field(min_length=1), BeforeValidator(_data_name)] = "fashion-sample"
+    name: Annotated[str, Field(min_length=1), BeforeValidator(data_name)] = "fashion-sample"
     image_size: Annotated[int, Field(ge=1, le=MAX_SIDE), Number] | None = None  # the longer side
     seed: Seed = 0  # of the splits that the files lack
     train_images: Count | None = None
@@ -163,7 +161,7 @@ class Experiment(Table):
         return self.final.epochs or 10 * self.training.epochs  # the paper's 500 to 50
 
     def settings(self) -> Settings:
-        return _flatten(self.model_dump())
+        return {f"{table}.{key}": v for table, body in self.model_dump().items() for key, v in body.items()}
 
 
 def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment:
@@ -202,30 +200,12 @@ def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment
 
 def _defaults(given: Settings) -> Settings:
     """A user's own data, a modern grammar and the modern recipe each bring the others' defaults along."""
-    own = _data_name(given.get("data.name", STANDARD_DATA[0])) not in STANDARD_DATA
+    own = data_name(given.get("data.name", STANDARD_DATA[0])) not in STANDARD_DATA
     grammar = str(given.get("search.grammar", "")).casefold()
     usual = "modern" if grammar in MODERN_GRAMMARS or (own and grammar != "paper") else "paper"
     if str(given.get("training.recipe", usual)).strip().casefold() != "modern":
         return {}
     return {"search.grammar": "modern", "training.recipe": "modern", **MODERN}
-
-
-def load_experiment(name: str) -> Experiment:
-    """A preset by its name, or a TOML file by its path."""
-    path = locate("experiment", name, "presets/*.toml")
-    text = read_text(path)
-    try:
-        settings = _flatten(tomllib.loads(text), name)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{name} is not valid TOML: {bad_toml(text, error)}") from None
-    if not settings:
-        raise InputError(f"{name} holds no settings")
-    grammar, data = settings.get("search.grammar"), _data_name(settings.get("data.name"))
-    if isinstance(grammar, str) and (path.parent / grammar).is_file():
-        settings["search.grammar"] = str(path.parent / grammar)
-    if isinstance(data, str) and data not in ("", *STANDARD_DATA) and (path.parent / data).exists():
-        settings["data.name"] = str((path.parent / data).absolute())
-    return override(Experiment(), settings, name)
 
 
 def override(experiment: Experiment, settings: Mapping[str, Any], source: str = "") -> Experiment:
@@ -238,29 +218,3 @@ def override(experiment: Experiment, settings: Mapping[str, Any], source: str = 
     if "training.epochs" in settings and "final.epochs" not in settings and changed.final_epochs < epochs:
         return make_experiment({**changed._given, "final.epochs": epochs})
     return changed
-
-
-def parse_assignments(assignments: Iterable[str]) -> Settings:
-    """TABLE.KEY=VALUE, where a value is plain text, a TOML list, or `none` to unset it."""
-    settings: Settings = {}
-    for assignment in assignments:
-        name, equals, value = (part.strip() for part in assignment.partition("="))
-        if not equals:
-            raise InputError(f"--set needs TABLE.KEY=VALUE, as in training.epochs=10, not {assignment!r}")
-        try:
-            parsed = tomllib.loads(f"v={value}")["v"] if value.startswith(("[", '"', "'")) else value
-        except (ValueError, RecursionError):
-            raise InputError(f"--set {name}: {brief(value)} is not a valid list or quoted text") from None
-        settings[name.casefold()] = None if value.casefold() == "none" else parsed
-    return settings
-
-
-def _flatten(tables: Mapping[str, Any], source: str = "") -> Settings:
-    settings: Settings = {}
-    for table, body in tables.items():
-        entries = {f"{table}.{key}": body[key] for key in body} if isinstance(body, dict) else {table: body}
-        for name, value in entries.items():
-            if name.casefold() in settings:
-                raise InputError(f"{source}: {brief(name)} is set twice, since names ignore letter case")
-            settings[name.casefold()] = value
-    return settings

@@ -6,7 +6,8 @@ import pytest
 
 from gecnn.checkpoint import file
 from gecnn.cluster.forecast import Forecast
-from gecnn.experiment import load_experiment, make_experiment, override
+from gecnn.configuration import load_experiment
+from gecnn.experiment import make_experiment, override
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.records import Candidate, Outcome, Record, Result, Stage
 from gecnn.results.status import render

@@ -1,7 +1,8 @@
 import pytest
 
+from gecnn.configuration import load_experiment, parse_assignments
 from gecnn.errors import InputError
-from gecnn.experiment import load_experiment, make_experiment, override, parse_assignments
+from gecnn.experiment import make_experiment, override
 
 
 @pytest.mark.parametrize("name", ["mnist", "cifar10"])

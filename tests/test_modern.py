@@ -9,9 +9,10 @@ from torch.nn import functional
 
 from benchmarks.training import make_trainer, train_all
 from gecnn.checkpoint.file import load
+from gecnn.configuration import load_experiment
 from gecnn.data.prepared import Header
 from gecnn.errors import InputError
-from gecnn.experiment import load_experiment, make_experiment, override
+from gecnn.experiment import make_experiment, override
 from gecnn.grammar.bnf import load_grammar
 from gecnn.network.assembly import assemble
 from gecnn.records import Outcome, Result, Stage

@@ -5,7 +5,7 @@ from statistics import fmean, stdev
 from typing import Any
 
 from gecnn.checkpoint.layout import PENDING
-from gecnn.experiment import load_experiment
+from gecnn.configuration import load_experiment
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.network.assembly import assemble, walk
 from gecnn.records import Candidate, Confusion, Outcome, Record, Stage
