@@ -81,7 +81,7 @@ def test_a_network_too_large_for_the_gpu_fails_and_spares_its_neighbours(tmp_pat
     small = "Conv2D 16 3 relu Dense 10 | Conv2D 32 3 elu Dense 10 | Conv2D 8 5 relu Dropout 0.5 Dense 10"
     found = {}
     for name, rules in (
-        ("mixed", f"{small} | Conv2D 999999 1 relu MaxPooling2D 28 Dense 10"),
+        ("mixed", f"{small} | Conv2D 999999 1 relu AveragePooling2D 28 Dense 10"),
         ("small", small),
     ):
         (folder := tmp_path / name).mkdir()

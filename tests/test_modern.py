@@ -131,6 +131,12 @@ def test_networks_without_normalisation_learn_too(text, tmp_path):
     assert results(Trainer(setup, False), replace(JOB, source=text, epochs=4))[0].fitness > 0.5
 
 
+def test_a_batch_of_one_image_trains(tmp_path):
+    setup = make_setup(tmp_path, {**MODERN, "training.batch_size": 1}, [patterns(8, 0)] * 3)
+    job = replace(JOB, source="Conv2D 4 3, GlobalMaxPooling2D, BatchNormalization, Dense 4")
+    assert results(Trainer(setup, False), job)[0].outcome is Outcome.OK
+
+
 @pytest.mark.parametrize("with_validation", [False, True])
 def test_a_training_in_pieces_ends_with_the_same_weights(tmp_path, with_validation):
     setup = make_setup(tmp_path, {**MODERN, "training.augmentation": "full", "training.flips": True}, SMALL)

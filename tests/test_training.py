@@ -120,7 +120,7 @@ def test_balanced_accuracy_gives_a_rare_class_its_full_share(tmp_path):
     assert result.fitness > result.test + 0.05
 
 
-def test_the_papers_recipe_trains_modern_layers_with_one_image_left_over(tmp_path):
+def test_the_papers_recipe_trains_modern_layers_also_on_a_last_batch_of_one_image(tmp_path):
     setup = make_setup(tmp_path, splits=[patterns(count, count) for count in (321, 100, 4)])
     job = replace(JOB, source=EVERYTHING.replace("Dense 12 gelu", "BatchNormalization"))
     (whole,), (pieced, _) = results(Trainer(setup, False), job), in_pieces(setup, job, False, turns=9)

@@ -53,8 +53,8 @@ class Learner(ABC):
         """Make the model fit for this learner, and give the parameters to be trained."""
 
     @property
-    @abstractmethod
-    def images_per_epoch(self) -> int: ...
+    def images_per_epoch(self) -> int:
+        return self.course.images
 
     @abstractmethod
     def step(self, batch: Batch) -> None: ...

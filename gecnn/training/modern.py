@@ -13,6 +13,7 @@ from gecnn.network.assembly import Network
 from gecnn.network.layers import Shape
 from gecnn.training.augmentation import Augmenter, suited
 from gecnn.training.learner import Course, Learner, flatten
+from gecnn.training.modules import Normalisation
 from gecnn.training.muon import Muon, hold, matrix
 from gecnn.training.sweep import Batch
 
@@ -27,7 +28,7 @@ BIAS_STEP, HEAD_STEP = 0.05, 0.5
 NORM_MOMENTUM = 0.4
 NORM_MEMORY = 0.1  # the longest part of a training that the running statistics may average over
 SMOOTHING = 0.2
-HEAD_INPUT, HEAD_WIDTHS = 3.5, (128, 512)  # the root mean square and the sizes for which its rate was chosen
+HEAD_INPUT, HEAD_WIDTHS = 4.5, (128, 512)  # the root mean square and the sizes for which its rate was chosen
 
 
 def suited_batch(images: int, image: Shape) -> int:
@@ -62,7 +63,7 @@ class ModernLearner(Learner):
         filters: list[Tensor] = []
         biases: list[Tensor] = []
         for module in self.model.modules():
-            if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+            if isinstance(module, Normalisation):
                 module.momentum = min(NORM_MOMENTUM, max(NORM_MOMENTUM * math.sqrt(self.share), shortest))
                 module.weight.requires_grad = False
             elif isinstance(module, nn.Conv2d | nn.Linear) and module is not self.head:

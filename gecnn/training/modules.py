@@ -38,6 +38,18 @@ class Dropout(nn.Module):
         return input * channels_first(kept.mul_(self.LEVELS / (self.LEVELS - self.dropped)))
 
 
+class Normalisation(nn.BatchNorm2d):
+    """For images and for flat values. A lone value, which has no variance, gets the running statistics."""
+
+    def learns_from(self, input: Tensor) -> bool:
+        return self.training and input.numel() > self.num_features
+
+    def forward(self, input: Tensor) -> Tensor:
+        # Copies, since cuDNN crashes on a view of a flat buffer that is not aligned (torch's issue 195186).
+        own = self.running_mean, self.running_var, self.weight.clone(), self.bias.clone()
+        return nn.functional.batch_norm(input, *own, self.learns_from(input), self.momentum or 0, self.eps)
+
+
 def substitute(model: nn.Module, replacement: Callable[[nn.Module], nn.Module | None]) -> None:
     for name, module in list(model.named_modules()):
         if (other := replacement(module)) is not None:
@@ -46,10 +58,15 @@ def substitute(model: nn.Module, replacement: Callable[[nn.Module], nn.Module | 
 
 def build(network: Network, generator: torch.Generator, standardised: bool = False) -> nn.Sequential:
     """The network on the generator's device, with Glorot's first weights. Its input is NCHW, from 0 to 1."""
+
+    def for_training(module: nn.Module) -> nn.Module | None:
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+            return Normalisation(module.num_features)
+        return Dropout(module.p, generator) if isinstance(module, nn.Dropout) else None
+
     with torch.device(generator.device):
-        model = make(plan(network, standardised))
+        substitute(model := make(plan(network, standardised)), for_training)
     assert isinstance(model, nn.Sequential)
-    substitute(model, lambda module: Dropout(module.p, generator) if isinstance(module, nn.Dropout) else None)
     for module in model.modules():
         if isinstance(module, nn.Conv2d | nn.Linear):
             nn.init.xavier_uniform_(module.weight, generator=generator)

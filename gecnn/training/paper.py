@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gecnn.network.assembly import Network, walk
+from gecnn.network.assembly import Network
 from gecnn.training.cpu import hasten
 from gecnn.training.learner import Course, Learner, flatten
 from gecnn.training.sweep import Batch
@@ -23,12 +23,6 @@ class PaperLearner(Learner):
         if self.generator.device.type == "cpu":
             hasten(self.model, self.course.precision)
         return list(self.model.parameters())
-
-    @property
-    def images_per_epoch(self) -> int:
-        """All, unless one would be left to be normalised by itself."""
-        normalised = any(node.layer.kind == "BatchNormalization" for _, node in walk(self.network.nodes))
-        return self.course.images - (normalised and self.course.images % self.course.batch == 1)
 
     def step(self, batch: Batch) -> None:
         gradient = flatten(self._gradients(self._run(self._train(True), batch.images), batch.labels))

@@ -65,7 +65,7 @@ class SqueezeExcitation(nn.Module):
         )
 
     def forward(self, input: Tensor) -> Tensor:
-        gates: Tensor = self.gates(input.mean((2, 3)))
+        gates: Tensor = self.gates(input.movedim(1, -1).mean((1, 2)))  # its gradient stays channels-last
         return input * gates[:, :, None, None]
 
 

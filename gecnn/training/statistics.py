@@ -16,7 +16,7 @@ FLATTEST = 1 / 255  # the least deviation, for a channel that never changes
 
 
 class Statistics:
-    """Computed once per trainer, on the CPU, from images spread evenly over the training set."""
+    """Computed once per trainer, on the CPU, from the first training images, whose classes are mixed."""
 
     def __init__(self, images: Tensor) -> None:
         self.images = images
@@ -24,7 +24,7 @@ class Statistics:
 
     def sample(self, count: int) -> Tensor:
         """NCHW from 0 to 1, on the images' device."""
-        return channels_first(self.images[:: max(1, len(self.images) // count)][:count] / 255)
+        return channels_first(self.images[:count] / 255)
 
     def calibrate(self, model: nn.Sequential) -> None:
         for module in model.modules():

@@ -126,5 +126,9 @@ class _Normalisation(torch.autograd.Function):
 
 def normalise(input: Tensor, norm: nn.BatchNorm2d, activation: str) -> Tensor:
     """NHWC. It updates the module's running statistics."""
+    if (
+        input.data_ptr() % 16
+    ):  # a later batch of a graph's images; it would be compiled for during the capture
+        input = input.clone()
     output: Tensor = _Normalisation.apply(input.contiguous(), norm.weight, norm.bias, norm, activation)
     return output
