@@ -13,6 +13,7 @@ from gecnn.data.prepared import Labelled
 from gecnn.network.assembly import assemble
 from gecnn.records import Outcome
 from gecnn.training.cpu import hasten
+from gecnn.training.depthwise import Depthwise, is_slow
 from gecnn.training.device import Device
 from gecnn.training.examiner import TOLERANCE, disagreement
 from gecnn.training.fused_learner import FusedLearner
@@ -71,6 +72,29 @@ def test_the_faster_elu_matches_torch(activation):
     assert not isinstance(model[0], activation)
     torch.testing.assert_close(*outputs)
     torch.testing.assert_close(*(torch.autograd.grad(output.sum(), input) for output in outputs))
+
+
+@pytest.mark.parametrize("options", ["5 same", "3 strides=2", "2x5 same strides=2x1 dilation=2"])
+@pytest.mark.parametrize("channels", [4, 24, 32])
+def test_the_faster_depthwise_convolution_matches_torch(options, channels):
+    network = assemble([f"DepthwiseConv2D {options} Dense 1"], (9, 12, channels), 1)
+    plain = build(network, torch.Generator())[0][-1]
+    input = channels_first(torch.randn(2, 9, 12, channels)).requires_grad_()
+    torch.nn.init.normal_(plain.bias)
+    outputs = Depthwise(plain, torch.float32)(input), plain(input)
+    gradients = (torch.autograd.grad(y.square().sum(), (input, *plain.parameters())) for y in outputs)
+    assert is_slow(plain)
+    torch.testing.assert_close(*outputs)
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)
+
+
+def test_a_maximum_taken_before_its_activation_changes_nothing():
+    network = assemble(["Conv2D 4 3 tanh MaxPool2D Conv2D 4 1 gelu MaxPool2D Dense 2"], (10, 10, 3), 2)
+    plain, hastened = (build(network, torch.Generator().manual_seed(0)) for _ in range(2))
+    hasten(hastened, torch.float32)
+    images = 5 * torch.randn(9, 3, 10, 10)
+    assert len(hastened[0]) == 1 and [*hastened.state_dict()] == [*plain.state_dict()]
+    torch.testing.assert_close(hastened(images), plain(images))
 
 
 def test_dropout_keeps_the_mean_while_training_and_does_nothing_after():

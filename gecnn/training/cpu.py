@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from gecnn.training.depthwise import Depthwise, is_slow
 from gecnn.training.modules import substitute
 
 SELU_SCALE, SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
@@ -42,7 +43,9 @@ class Elu(nn.Module):
         return output
 
 
-def _elu(module: nn.Module) -> nn.Module | None:
+def _faster(module: nn.Module, precision: torch.dtype) -> nn.Module | None:
+    if precision is not torch.float32:
+        return Depthwise(module, precision) if isinstance(module, nn.Conv2d) and is_slow(module) else None
     if isinstance(module, nn.ELU):
         return Elu(1.0, module.alpha)
     return Elu(SELU_SCALE, SELU_ALPHA) if isinstance(module, nn.SELU) else None
@@ -53,5 +56,4 @@ def hasten(model: nn.Sequential, precision: torch.dtype) -> None:
         activated = isinstance(module, nn.Sequential) and isinstance(module[-1], RISING)
         if activated and isinstance(following, nn.MaxPool2d):  # only the maximum needs activating
             model[place] = nn.Sequential(following, module.pop(-1))  # type: ignore[operator]
-    if precision is torch.float32:
-        substitute(model, _elu)
+    substitute(model, lambda module: _faster(module, precision))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from gecnn.experiment import Training
 from gecnn.network.assembly import Network
+from gecnn.training.cpu import hasten
 from gecnn.training.modules import build, channels_first, channels_last
 from gecnn.training.statistics import Statistics
 from gecnn.training.sweep import Batch
@@ -44,6 +45,8 @@ class Learner(ABC):
             from gecnn.training.fused_normalisation import fuse_normalisations  # CPU builds lack Triton
 
             fuse_normalisations(self.model)
+        elif generator.device.type == "cpu" and not self.fused:
+            hasten(self.model, course.precision)
         self.parameters = self._prepare()
         self.master = flatten([parameter.detach() for parameter in self.parameters])
         self._compute_with(self.master)

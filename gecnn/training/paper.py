@@ -5,7 +5,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from gecnn.network.assembly import Network
-from gecnn.training.cpu import hasten
 from gecnn.training.learner import Course, Learner, flatten
 from gecnn.training.sweep import Batch
 
@@ -20,8 +19,6 @@ class PaperLearner(Learner):
         self.moments = torch.zeros_like(self.master), torch.zeros_like(self.master)
 
     def _prepare(self) -> list[Tensor]:
-        if self.generator.device.type == "cpu":
-            hasten(self.model, self.course.precision)
         return list(self.model.parameters())
 
     def step(self, batch: Batch) -> None:
