@@ -224,9 +224,13 @@ def train(
 
     def as_master(pool: "Pool") -> None:
         experiment = make_experiment(_settings(**options))
-        result = Single(pool, stop, Silence() if as_json else Log()).train(" ".join(network), experiment)
-        fields = {name: getattr(result, name) for name in ("fitness", "test", "curve", "seconds", "platform")}
-        text = f"Accuracy: validation {result.fitness:.2%}, test {result.test:.2%} ({result.seconds:.1f} s)"
+        result, balanced = Single(pool, stop, Silence() if as_json else Log()).train(
+            " ".join(network), experiment
+        )
+        names = "fitness", "test", "balanced_test", "curve", "seconds", "platform"
+        fields = {name: getattr(result, name) for name in names}
+        kind, test = ("Balanced accuracy", result.balanced_test) if balanced else ("Accuracy", result.test)
+        text = f"{kind}: validation {result.fitness:.2%}, test {test:.2%} ({result.seconds:.1f} s)"
         print(json.dumps(fields) if as_json else text)
 
     with_workers(as_master, stop)
@@ -256,7 +260,10 @@ def export(
         settings |= {} if epochs is None else {"final.epochs": epochs}
         order, log = exporting.Order(checkpoint, output, candidate, settings), Log()
         model = exporting.export(order, Single(pool, stop, log).run, log.say)
-        print(f"wrote {output}: {model.parameters:,} parameters, test accuracy {model.test_accuracy:.2%}")
+        scores = f"{model.test_accuracy:.2%}"
+        if model.balanced_test_accuracy is not None:
+            scores += f" ({model.balanced_test_accuracy:.2%} with all classes weighted alike)"
+        print(f"wrote {output}: {model.parameters:,} parameters, test accuracy {scores}")
 
     with_workers(as_master, stop)
 

@@ -13,6 +13,10 @@ from gecnn.shipped import locate
 def load_experiment(name: str) -> Experiment:
     """A preset by its name, or a TOML file by its path."""
     path = locate("experiment", name, "presets/*.toml")
+    if path.is_dir() or path.suffix.lower() in (".csv", ".tsv", ".npz", ".h5", ".hdf5"):
+        raise InputError(
+            f"{name} is not a TOML file; give images with --data, and a checkpoint with --checkpoint"
+        )
     text = read_text(path)
     try:
         settings = _flatten(tomllib.loads(text), name)
@@ -24,7 +28,7 @@ def load_experiment(name: str) -> Experiment:
     if isinstance(grammar, str) and (path.parent / grammar).is_file():
         settings["search.grammar"] = str(path.parent / grammar)
     if isinstance(data, str) and data not in ("", *STANDARD_DATA) and (path.parent / data).exists():
-        settings["data.name"] = str((path.parent / data).absolute())
+        settings["data.name"] = str((path.parent / data).resolve())
     return override(Experiment(), settings, name)
 
 

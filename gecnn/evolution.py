@@ -138,7 +138,7 @@ def _equip(
     display.say(header.describe(experiment.data))
     places = {"cluster.data_dir": str(data_dir)}
     if experiment.data.own:
-        places["data.name"] = str(Path(experiment.data.name).expanduser().absolute())
+        places["data.name"] = str(Path(experiment.data.name).expanduser().resolve())
     experiment = settle(override(experiment, places), header, seats[0].gpu is not None, display.say)
     record = replace(
         record,

@@ -147,6 +147,10 @@ class Experiment(Table):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Experiment) and self.settings() == other.settings()
 
+    def gives(self, name: str) -> bool:
+        """Whether a setting was asked for, and so is no default."""
+        return name in self._given
+
     @property
     def modern(self) -> bool:
         return self.training.recipe == "modern"

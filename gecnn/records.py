@@ -1,5 +1,6 @@
 """What a search records: candidates, retrainings and their results."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -51,6 +52,15 @@ class Result:
     worker: str = ""
     platform: str = ""  # hardware and library versions
     confusion: Confusion = ()  # on the test set
+
+    @property
+    def balanced_test(self) -> float | None:
+        """The mean, over the test set's classes, of the share of each that was recognised."""
+        sizes = Counter[int]()
+        for truth, _, count in self.confusion:
+            sizes[truth] += count
+        shares = (count / sizes[truth] for truth, guess, count in self.confusion if truth == guess)
+        return sum(shares) / len(sizes) if sizes else None
 
     @property
     def standing(self) -> tuple[int, float]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gecnn.data.prepared import Header
 from gecnn.experiment import Experiment, Settings, override
 
-SETTLED = METRIC, FLIPS, MAX_FLOPS = "training.metric", "training.flips", "search.max_flops"
+METRIC, FLIPS, EPOCHS, MAX_FLOPS = "training.metric", "training.flips", "training.epochs", "search.max_flops"
 MIRRORED = ("cifar10", "cifar100", "fashion-mnist", "fashion-sample")  # a mirror image keeps its class there
 
 # For a 32x32 image, on a CPU and on a GPU. Neither follows the number of devices, or the history would.
@@ -27,16 +27,22 @@ def settle(experiment: Experiment, header: Header, gpu: bool, say: Callable[[str
         choices[FLIPS] = experiment.modern and experiment.data.name in MIRRORED
         if experiment.modern and experiment.data.own:
             say(f"images are not mirrored; if a mirror image keeps its class, --set {FLIPS}=true helps")
-    if experiment.search.max_flops is None:
-        choices[MAX_FLOPS] = limit = _affordable(experiment, header, gpu)
-        say(f"networks have at most {limit:,} FLOPs, to suit {'a GPU' if gpu else 'a CPU'} ({MAX_FLOPS})")
+    area, hours = max(1, header.image[0] * header.image[1] / 32**2), experiment.search.hours or math.inf
+    # What the hours allow of a network's FLOPs times its epochs. A step costs three forward passes.
+    work = 3600 * hours * FLOPS_A_SECOND[gpu] / (3 * TRAININGS * header.used(experiment.data)["train"])
+    epochs, flops = training.epochs, experiment.search.max_flops
+    if is_open(experiment, EPOCHS) and work < epochs * SMALLEST * area:
+        choices[EPOCHS] = epochs = max(1, int(work / (SMALLEST * area)))
+        say(f"the hours are few, so {EPOCHS} is {epochs}; the reruns and the final training shrink with it")
+    if flops is None:
+        flops = int(float(f"{max(SMALLEST * area, min(LARGEST[gpu] * math.sqrt(area), work / epochs)):.1e}"))
+        choices[MAX_FLOPS] = flops
+        say(f"networks have at most {flops:,} FLOPs, to suit {'a GPU' if gpu else 'a CPU'} ({MAX_FLOPS})")
     return override(experiment, choices)
 
 
-def _affordable(experiment: Experiment, header: Header, gpu: bool) -> int:
-    area = max(1, header.image[0] * header.image[1] / 32**2)
-    limit = LARGEST[gpu] * math.sqrt(area)
-    if hours := experiment.search.hours:
-        passes = 3 * TRAININGS * experiment.training.epochs * header.used(experiment.data)["train"]
-        limit = min(limit, 3600 * hours * FLOPS_A_SECOND[gpu] / passes)
-    return int(float(f"{max(limit, SMALLEST * area):.1e}"))
+def is_open(experiment: Experiment, name: str) -> bool:
+    """Whether a setting is left to be settled."""
+    return not experiment.gives(name) and (
+        name in (METRIC, FLIPS) or (experiment.modern and name in (EPOCHS, MAX_FLOPS))
+    )

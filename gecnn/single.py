@@ -28,8 +28,8 @@ class Single:
     stop: Stop
     display: Display
 
-    def train(self, text: str, experiment: Experiment) -> Result:
-        """With the seed that the network would have in the first run of a search."""
+    def train(self, text: str, experiment: Experiment) -> tuple[Result, bool]:
+        """With its seed in the first run of a search. Also says whether its fitness is balanced accuracy."""
         read_layers([text])
         search = experiment.search
         limits = search.max_parameters, search.max_flops or MAX_FLOPS
@@ -42,10 +42,15 @@ class Single:
             return Job(0, found.text, training_seed(search.seed, found.text), experiment.training.epochs)
 
         with tempfile.TemporaryDirectory() as scratch:
-            return self.run(override(experiment, {"search.max_flops": limits[1]}), job, Path(scratch))
+            result, settled = self.run(
+                override(experiment, {"search.max_flops": limits[1]}), job, Path(scratch)
+            )
+        return result, settled.training.metric == "balanced"
 
-    def run(self, experiment: Experiment, make_job: Callable[[Header], Job], folder: Path) -> Result:
-        """The job for this experiment's data, which also meets the test set."""
+    def run(
+        self, experiment: Experiment, make_job: Callable[[Header], Job], folder: Path
+    ) -> tuple[Result, Experiment]:
+        """The job for this experiment's data, which also meets the test set, and the settled experiment."""
         cluster, say = experiment.cluster, self.display.say
         seats = choose_seats(self.pool.seats(gpus=cluster.device != "cpu"), cluster.device)[:1]
         with self.stop.at_once():
@@ -62,7 +67,7 @@ class Single:
                 if isinstance(report, Passed):
                     say(f"epoch {report.epoch}/{job.epochs}")
                 elif isinstance(report, Finished) and report.result.outcome is Outcome.OK:
-                    return report.result
+                    return report.result, experiment
                 elif isinstance(report, Finished):
                     raise GecnnError(f"the training failed: {report.result.reason}")
         raise GecnnError(f"stopped by {self.stop.cause}")

@@ -1,5 +1,7 @@
 import os
 import shutil
+import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -142,6 +144,43 @@ def test_16_bit_files_and_arrays_that_use_few_of_their_bits_give_the_clean_pixel
     np.savez(root.parent / "deep.npz", x=deep, y=LABELS)
     files, arrays = Prepared(root), Prepared(root.parent / "deep.npz")
     assert files.pairs() == arrays.pairs() == pairs(GREY) and files.header.bits == bits
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+def test_16_bit_colour_files_give_the_clean_pixels(root, bits):
+    def chunk(kind, body):
+        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+
+    for number, (image, label) in enumerate(zip(COLOUR, LABELS, strict=True)):
+        rows = b"".join(b"\0" + (row.astype("u2") << (bits - 8)).astype(">u2").tobytes() for row in image)
+        head = chunk(b"IHDR", struct.pack(">IIBBBBB", *image.shape[1::-1], 16, 2, 0, 0, 0))
+        (root / label).mkdir(parents=True, exist_ok=True)
+        content = b"\x89PNG\r\n\x1a\n" + head + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
+        (root / label / f"{number}.png").write_bytes(content)
+    assert Prepared(root).pairs() == pairs(COLOUR)
+
+
+def test_another_image_size_has_the_same_splits(root):
+    images = np.arange(len(LABELS), dtype="u1")[:, None, None] * np.ones((9, 9), "u1")
+    write_folder(root, images=images)
+    usual, small = Prepared(root).arrays, Prepared(root, image_size=5).arrays
+    for split in "train", "validation", "test":
+        assert usual[f"{split}_images"][:, 0, 0].tolist() == small[f"{split}_images"][:, 0, 0].tolist()
+
+
+@pytest.mark.parametrize(
+    ("top", "dim", "level"), [(np.float32(-1), np.float32(0), 128), (np.uint16(4095), np.uint16(160), 10)]
+)
+def test_a_dim_test_array_keeps_the_scale_of_training(tmp_path, top, dim, level):
+    train = (GREY / 255 * top).astype(top.dtype)
+    np.savez(
+        tmp_path / "d.npz",
+        x_train=train,
+        y_train=LABELS,
+        x_test=np.full_like(train[:1], dim),
+        y_test=LABELS[:1],
+    )
+    assert Prepared(tmp_path / "d.npz").arrays["test_images"].max() == level
 
 
 def test_given_test_images_have_no_say_in_the_shape(root):

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -9,13 +10,14 @@ from torch.nn import functional
 
 from benchmarks.training import make_trainer, train_all
 from gecnn.checkpoint.file import load
+from gecnn.checkpoint.resume import resume
 from gecnn.configuration import load_experiment
 from gecnn.data.prepared import Header
 from gecnn.errors import InputError
 from gecnn.experiment import make_experiment, override
 from gecnn.grammar.bnf import load_grammar
 from gecnn.network.assembly import assemble
-from gecnn.records import Outcome, Result, Stage
+from gecnn.records import Outcome, Record, Result, Stage
 from gecnn.search.space import NetworkSpace, express
 from gecnn.search.start import start_genomes
 from gecnn.settling import settle
@@ -227,7 +229,19 @@ def test_the_data_the_device_and_the_hours_settle_what_was_left_open():
         < settled(own).search.max_flops
         < settled(own, True).search.max_flops
     )
+    rushed = override(own, {"search.hours": 0.08})
+    assert [settled(each).training.epochs for each in (hurried, rushed)] == [6, 2]
+    assert settled(override(rushed, {"training.epochs": 6})).training.epochs == 6
     assert settled(override(own, {"search.max_flops": 77})).search.max_flops == 77
+
+
+def test_a_resume_keeps_what_was_settled_also_under_the_first_commands_file():
+    named = make_experiment({"data.name": "photos", "search.hours": 0.01})
+    stored = make_experiment(settled(named, uneven=True).settings())
+    record = Record(stored, load_grammar("modern").text, "data")
+    assert resume(Path("c.h5"), record, named, {}).experiment == stored
+    with pytest.raises(InputError, match="epochs is 1, not 6"):
+        resume(Path("c.h5"), record, named, {"training.epochs": 6})
 
 
 @pytest.mark.parametrize("name", ["modern", "mobile"])

@@ -10,7 +10,7 @@ from gecnn.experiment import Experiment, Settings, make_experiment, override
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.grammar.dialects import translate
 from gecnn.records import Record
-from gecnn.settling import SETTLED
+from gecnn.settling import is_open
 
 EVALUATIONS, HOURS, RETRAIN = "search.evaluations", "search.hours", "final.retrain"
 GRAMMAR, DATA, DATA_DIR = "search.grammar", "data.name", "cluster.data_dir"
@@ -45,7 +45,7 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
                 if name in given:
                     differences.append(f"its {name} is {floors[name]}, which cannot be lowered to {value}")
                 wanted[name] = floors[name]
-        elif name in SETTLED and value is None:
+        elif is_open(asked, name):
             wanted[name] = stored[name]
         elif value != stored[name] and not name.startswith(("cluster.", *free)):
             differences.append(f"its {name} is {stored[name]}, not {value}")

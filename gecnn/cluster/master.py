@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable
+from datetime import timedelta
 from itertools import count
 from pathlib import Path
 
@@ -119,11 +120,13 @@ class Master:
             remaining = 3600 * (campaign.experiment.search.hours or 0) - (self.looked - self.began)
             furthest = max(len(run.candidates) for run in campaign.runs)
             left = max(0.0, min(remaining, left or remaining))
-            if furthest < campaign.budget and (self.forecast.seconds_left(furthest, *load) or 0) >= remaining:
+            needed = self.forecast.seconds_left(furthest, *load) or 0
+            if furthest < campaign.budget and needed >= remaining:
                 campaign.cut_off()
                 self.keeper.note()
                 self.display.say(
-                    f"the hours are nearly spent: each run ends at {campaign.cutoff} evaluations"
+                    f"each run ends at {campaign.cutoff} evaluations, since all that is left will take about "
+                    f"{timedelta(seconds=round(needed))}, and the hours are nearly spent"
                 )
         self.display.show(self._progress(left))
 

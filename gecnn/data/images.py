@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from gecnn.data.depth import eight_bits
 from gecnn.errors import InputError, Interrupted
 
 PREPROCESSING = (
@@ -82,25 +82,14 @@ def find_images(folder: Path) -> list[Path]:
 
 def load_image(path: Path, shape: tuple[int, int, int], bits: int = 16) -> NDArray[np.uint8]:
     """Height by width by 1 or 3 channels, as PREPROCESSING says."""
-    with _opened(path, 2 * max(shape[:2])) as (image, _):
-        return conform(_eight_bits(image, bits), shape)
+    with _opened(path, 2 * max(shape[:2]), bits) as (image, _, _):
+        return conform(image, shape)
 
 
 def inspect_image(path: Path, side: int) -> tuple[tuple[int, int], NDArray[np.uint8], int]:
     """The upright height and width, a square RGB thumbnail, and the bits in use of 16, or else 0."""
-    with _opened(path, side) as (image, size):
-        bits = bits_for(np.asarray(image).max()) if image.mode.startswith("I") else 0
-        return size, conform(_eight_bits(image, bits), (side, side, 3)), bits
-
-
-def bits_for(brightest: float) -> int:
-    """Cameras and scanners often fill only 10, 12 or 14 bits of 16."""
-    return next((bits for bits in (8, 10, 12, 14) if brightest < 2**bits), 16)
-
-
-def upper_byte(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
-    upper: NDArray[np.uint16] = np.minimum(values.astype(np.uint16) >> (bits - 8), 255)
-    return upper.astype(np.uint8)
+    with _opened(path, side, 0) as (image, size, bits):
+        return size, conform(image, (side, side, 3)), bits
 
 
 def conform(image: Image.Image, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
@@ -133,8 +122,8 @@ def scaled(size: tuple[int, int], side: int) -> tuple[int, int]:
 
 
 @contextmanager
-def _opened(path: Path, least_side: int) -> Iterator[tuple[Image.Image, tuple[int, int]]]:
-    """The upright image, which a JPEG gives at a fraction of its size, and its full size."""
+def _opened(path: Path, least_side: int, bits: int) -> Iterator[tuple[Image.Image, tuple[int, int], int]]:
+    """The upright 8-bit image, which a JPEG gives at a fraction of its size, its full size and its bits."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # a pipe would never answer
             raise ValueError("it is not a file")
@@ -144,10 +133,11 @@ def _opened(path: Path, least_side: int) -> Iterator[tuple[Image.Image, tuple[in
             full = file.height, file.width
             file.draft(None, (least_side, least_side))
             with _large if file.width * file.height > LARGE_PIXELS else nullcontext():
-                file.load()
+                image, bits = eight_bits(file, path, bits)
                 orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
-                image = file.transpose(UPRIGHT[orientation]) if orientation in UPRIGHT else file
-                yield image, (full[1], full[0]) if orientation in (5, 6, 7, 8) else full
+                if orientation in UPRIGHT:
+                    image = image.transpose(UPRIGHT[orientation])
+                yield image, (full[1], full[0]) if orientation in (5, 6, 7, 8) else full, bits
     except Image.DecompressionBombError as error:
         raise InputError(f"the image {path} has more than the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
@@ -159,13 +149,3 @@ def _opened(path: Path, least_side: int) -> Iterator[tuple[Image.Image, tuple[in
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read the image {path}: {cause}") from error
-
-
-def _eight_bits(image: Image.Image, bits: int) -> Image.Image:
-    """Pillow's own conversion would clip deeper values at 255."""
-    if not image.mode.startswith(("I", "F")):
-        return image
-    values, top = np.asarray(image), 1 if image.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= top:
-        raise ValueError(f"its values run from {values.min():g} to {values.max():g}, not within 0 to {top}")
-    return Image.fromarray(np.rint(values * 255).astype(np.uint8) if top == 1 else upper_byte(values, bits))

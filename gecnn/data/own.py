@@ -18,7 +18,7 @@ from gecnn.data.archives import list_hdf5, list_npz
 from gecnn.data.arrays import read_arrays
 from gecnn.data.cache import Places, cached
 from gecnn.data.classes import Classes, number_classes
-from gecnn.data.collection import Collection, Say, Survey
+from gecnn.data.collection import TEST, VALIDATION, Collection, Say, Survey
 from gecnn.data.folders import read_folder
 from gecnn.data.images import scaled
 from gecnn.data.prepared import Stream, write_streams
@@ -50,14 +50,22 @@ def prepare_own(settings: Data, places: Places, say: Say, memory: int | None) ->
     def write(path: Path) -> None:
         say(f"preparing {settings.name}")
         survey = collection.images.survey(collection.splits)
-        side = settings.image_size or min(max(survey.size), DEFAULT_SIDE)
-        shape = (*scaled(survey.size, side), 3 if survey.colour else 1)
+        side, channels = min(max(survey.size), DEFAULT_SIDE), 3 if survey.colour else 1
+        usual, shape = (
+            (*scaled(survey.size, each), channels) for each in (side, settings.image_size or side)
+        )
         check_gpu(settings, expected_sizes(collection.splits), shape, memory)
         check_disk(path.parent, 2 * len(collection.labels), shape)
         try:
             # Where an image belongs is known only once all are, so they wait on the disk.
             with tempfile.TemporaryFile(dir=path.parent) as scratch:
                 digests = _decode(collection, shape, survey.bits, settings.seed, scratch, say)
+                if shape != usual and not {VALIDATION, TEST} <= {*collection.splits}:
+                    # The draw is that of the usual size, or a test image here might be trained on there.
+                    digests = _least(
+                        _decode(collection, usual, survey.bits, settings.seed, None, say), digests
+                    )
+                scratch.flush()
                 splits, notes = arrange(settings, digests, classes, collection.splits, collection.images.name)
                 streams = [Stream(_reread(scratch, rows, shape), classes.labels[rows]) for rows in splits]
                 notes = [*survey.notes, _sizing(survey, shape), *notes]
@@ -81,7 +89,7 @@ def _reader(name: str, source: Path) -> Callable[[Path], Collection]:
         )
         raise InputError(
             f"the data set {name!r} is not one of {', '.join(STANDARD_DATA)}, and {source} {cause}"
-            f"{suggest(name, STANDARD_DATA) or suggest(name, beside)}"
+            f"{suggest(name, STANDARD_DATA) or suggest(name, beside) or '; name its place with --data'}"
         ) from error
     if source.is_dir():
         return read_folder
@@ -106,20 +114,33 @@ def _stamp(settings: Data, collection: Collection, classes: Classes) -> object:
 
 
 def _decode(
-    collection: Collection, shape: tuple[int, int, int], bits: int, seed: int, scratch: IO[bytes], say: Say
+    collection: Collection,
+    shape: tuple[int, int, int],
+    bits: int,
+    seed: int,
+    scratch: IO[bytes] | None,
+    say: Say,
 ) -> NDArray[Any]:
     """Write each image's pixels, and return their seeded digests."""
     digests, key, total = bytearray(), str(seed).encode(), len(collection.labels)
     begun = told = time.monotonic()
     with closing(collection.images.load(shape, bits)) as images:
         for done, image in enumerate(images, 1):
-            scratch.write(pixels := image.tobytes())
+            pixels = image.tobytes()
+            if scratch:
+                scratch.write(pixels)
             digests += hashlib.blake2b(pixels, digest_size=DIGEST_BYTES, key=key).digest()
             if time.monotonic() - told > PROGRESS_SECONDS or done == total:
                 told = time.monotonic()
                 say(f"read {done:,}/{total:,} images ({done / total:.0%}) in {told - begun:.0f} s")
-    scratch.flush()
     return np.frombuffer(digests, f"S{DIGEST_BYTES}")
+
+
+def _least(values: NDArray[Any], groups: NDArray[Any]) -> NDArray[Any]:
+    """For each image, the least value in its group."""
+    order = np.argsort(values)
+    names, firsts = np.unique(groups[order], return_index=True)
+    return values[order][firsts][np.searchsorted(names, groups)]
 
 
 def _reread(scratch: IO[bytes], rows: NDArray[Any], shape: tuple[int, ...]) -> Iterator[NDArray[np.uint8]]:

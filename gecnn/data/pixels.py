@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from gecnn.data.archives import Array
 from gecnn.data.collection import GREY_SPREAD, TEST, Survey
-from gecnn.data.images import LARGE_PIXELS, bits_for, conform_arrays, upper_byte
+from gecnn.data.depth import bits_for, upper_byte
+from gecnn.data.images import LARGE_PIXELS, conform_arrays
 from gecnn.errors import InputError
 
 CHANNELS = (1, 3, 4)
@@ -42,7 +43,13 @@ class ImageArrays:
 
     @cached_property
     def scales(self) -> list[Scale]:
-        return [_scale(array) for array in self.arrays]
+        """Other splits follow the first, training, where they merely lack its negative or deep values."""
+        scales = [_scale(array) for array in self.arrays]
+        leads = scales[0].low < 0 or scales[0].high > 255
+        return [
+            scales[0] if leads and array.dtype == self.arrays[0].dtype and own.high <= scales[0].high else own
+            for array, own in zip(self.arrays, scales, strict=True)
+        ]
 
     def survey(self, splits: Sequence[int]) -> Survey:
         seen = list(zip(self.arrays, self.scales, strict=True))[: -1 if splits[-1] == TEST else None]
@@ -60,6 +67,8 @@ class ImageArrays:
             f"to {scale.high if scale.high <= 255 else 2**bits - 1:,}"
             for array, scale in zip(self.arrays, self.scales, strict=True)
         ]
+        if any(image_shape(array)[2] == 4 for array in self.arrays):
+            notes.append("the fourth channel is read as opacity; if it is anything else, leave it out")
         return Survey((height, width), colour, notes, bits)
 
     def load(self, shape: tuple[int, int, int], bits: int) -> Generator[NDArray[np.uint8], None, None]:

@@ -18,7 +18,7 @@ from gecnn.records import INVALID, Candidate, Record, Result, Stage
 from gecnn.search.campaign import leaders
 from gecnn.training.job import Job, training_seed
 
-Train = Callable[[Experiment, Callable[[Header], Job], Path], Result]
+Train = Callable[[Experiment, Callable[[Header], Job], Path], tuple[Result, Experiment]]
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,7 @@ def export(order: Order, train: Train, say: Callable[[str], None]) -> Manifest:
         flops=network.flops,
         epochs=experiment.final_epochs,
         test_accuracy=result.test,
+        balanced_test_accuracy=result.balanced_test,
         trained_on=result.platform,
         input=Input(
             height=height, width=width, channels=channels, bits=record.bits, from_files=PREPROCESSING
@@ -92,7 +93,7 @@ def _require_room(output: Path) -> None:
             raise InputError(
                 f"{output / taken[0]} is not from an export, and would be lost; choose another --output"
             ) from None
-    if not storage.is_writable(output):
+    if not storage.is_writable(output if output.exists() else output.parent):
         raise InputError(f"cannot write in {output}; choose another folder with --output")
 
 
@@ -122,5 +123,5 @@ def _train(
 
     say(f"candidate {candidate.run}:{candidate.index} has no stored weights for this, so it is trained now")
     with tempfile.TemporaryDirectory() as scratch:
-        result = train(experiment, job, Path(scratch))
+        result, _ = train(experiment, job, Path(scratch))
         return result, Path(scratch, result.weights).read_bytes()

@@ -31,6 +31,7 @@ class Manifest(BaseModel):
     flops: int
     epochs: int
     test_accuracy: float | None  # of these very weights, without test-time augmentation
+    balanced_test_accuracy: float | None
     trained_on: str
     input: Input
     classes: tuple[str, ...]

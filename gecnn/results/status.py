@@ -48,7 +48,8 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
     yield f"Time: {_duration(summary['seconds'])}, with {_duration(summary['device_seconds'])} on the devices"
     if summary["cutoff"]:
         repeat = f"--evaluations {summary['cutoff']}"
-        if settings["training.recipe"] == "modern":  # the hours may have chosen this too
+        if settings["training.recipe"] == "modern":  # the hours may have chosen these too
+            repeat += f" --epochs {settings['training.epochs']}"
             repeat += f" --set search.max_flops={settings['search.max_flops']}"
         yield f"The hours ended the search; {repeat} in their place repeats it"
     if len(summary["platforms"]) > 1:
@@ -57,7 +58,7 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         yield f"{count:,} trainings on {platform}"
     yield from _table("Best on validation", summary["best"])
     yield from _table(f"Pareto front of fitness and {settings['search.second_objective']}", summary["pareto"])
-    finalists = sorted(summary["finalists"], key=lambda row: -row["mean_fitness"])
+    finalists = sorted(summary["finalists"], key=lambda row: (-row["mean_fitness"], -row["fitness"]))
     yield from _table("Finalists, by their mean after reruns", finalists, "mean_fitness")
     if summary["failures"]:
         yield "\nFailures"

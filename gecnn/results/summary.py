@@ -8,7 +8,7 @@ from gecnn.checkpoint.layout import PENDING
 from gecnn.configuration import load_experiment
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.network.assembly import assemble, walk
-from gecnn.records import Candidate, Confusion, Outcome, Record, Stage
+from gecnn.records import Candidate, Outcome, Record, Stage
 from gecnn.results.history import row
 from gecnn.search.campaign import leaders, mean_fitness
 from gecnn.search.pareto import pareto_front
@@ -89,7 +89,7 @@ def _test(record: Record) -> dict[str, Any] | None:
     scores = [result.test for result in finals if result.test is not None]
     if not (record.winner and scores):
         return None
-    balanced = [_balanced(result.confusion) for result in finals if result.confusion]
+    balanced = [result.balanced_test for result in finals if result.balanced_test is not None]
     return {
         "accuracies": scores,
         "mean": fmean(scores),
@@ -99,14 +99,6 @@ def _test(record: Record) -> dict[str, Any] | None:
         "epochs": record.experiment.final_epochs,
         "weights": finals[0].weights or None,
     }
-
-
-def _balanced(confusion: Confusion) -> float:
-    """The mean over the classes of the share of each that was recognised."""
-    sizes = Counter[int]()
-    for truth, _, count in confusion:
-        sizes[truth] += count
-    return sum(count / sizes[truth] for truth, guess, count in confusion if truth == guess) / len(sizes)
 
 
 def _follows_the_paper(record: Record) -> bool:
