@@ -127,12 +127,12 @@ def test_a_candidate_that_lacked_memory_only_beside_others_gets_its_normal_resul
 
 
 BROKEN_DEVICE = """
-from gecnn.training.learner import Learner
+from gecnn.training.paper import PaperLearner
 
 def fail(*_):
     raise RuntimeError("CUDA error: uncorrectable ECC error encountered")
 
-Learner.step = fail
+PaperLearner.step = fail
 """
 
 

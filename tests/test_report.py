@@ -293,11 +293,11 @@ def test_every_figure_saves_as_vectors_and_names_stay_text(report):
     labels = [*AWKWARD, r"bell\x07"]
     for ticks in ".xtick text", ".ytick text":
         assert card(page, "confusion").locator(ticks).all_text_contents() == labels
-    assert texts(saved(card(page, "confusion"))).count("twin") == 4
-    assert set(labels) <= set(texts(saved(card(page, "confusion"))))
     assert plots(page) == ["fitness", "size", "ancestry", "curves", "confusion", "outcomes", "usage"]
-    for name in (*plots(page), "network"):
-        download = saved(card(page, name))
+    # Each only once, since Chromium drops a page's eleventh download in a second.
+    downloads = {name: saved(card(page, name)) for name in (*plots(page), "network")}
+    assert (words := texts(downloads["confusion"])).count("twin") == 4 and set(labels) <= set(words)
+    for name, download in downloads.items():
         tags = {element.tag for element in ElementTree.parse(download.path()).iter()}
         assert download.suggested_filename == f"{name}.svg"
         assert {f"{SVG}path", f"{SVG}text"} <= tags and f"{SVG}image" not in tags
