@@ -59,10 +59,10 @@ class ImageFiles:
 def _threads(files: Sequence[str]) -> int:
     """Threads, since an MPI rank may not fork. Pillow releases the GIL while it decodes and resizes.
 
-    On small files they would mostly wait for the GIL, so there are two: one may wait for the disk.
+    On small files they would mostly wait for the GIL, and two take longer than one.
     """
     sizes = [Path(file).stat().st_size for file in files[:: 1 + len(files) // 32]]
-    return min(len(os.sched_getaffinity(0)), MAX_THREADS if statistics.mean(sizes) > SMALL_BYTES else 2)
+    return min(len(os.sched_getaffinity(0)), MAX_THREADS if statistics.mean(sizes) > SMALL_BYTES else 1)
 
 
 def _each(files: Sequence[str], read: Callable[[Path], T]) -> Generator[T, None, None]:

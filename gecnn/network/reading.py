@@ -34,15 +34,17 @@ def starts_layer(word: str, before: Sequence[str]) -> bool:
 def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
     """A layer's name starts a layer, and the words up to the next are its arguments."""
     groups: list[list[str]] = []
-    for word in WORD.findall(" ".join(tokens)):
-        folded = word.casefold()
-        if folded in NAMES and starts_layer(folded, groups[-1] if groups else ()):
-            groups.append([folded])
+    group: list[str] = []
+    text = " ".join(tokens)
+    for folded in WORD.findall(text.casefold()):
+        if folded in NAMES and starts_layer(folded, group):
+            groups.append(group := [folded])
         elif folded == LAYER_KEY:
             continue
-        elif groups:
-            groups[-1].append(folded)
+        elif group:
+            group.append(folded)
         else:
+            word = next((word for word in WORD.findall(text) if word.casefold() == folded), folded)
             raise InputError(f"{word!r} is not a layer{suggest(word, KINDS)}")
     layers: list[Layer] = []
     for group in groups:
