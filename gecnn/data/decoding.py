@@ -56,13 +56,13 @@ class ImageFiles:
         return os.path.relpath(self.files[index], self.folder)
 
 
-def _threads(files: Sequence[str]) -> int:
+def suited_threads(files: Sequence[str] | Sequence[Path]) -> int:
     """Threads, since an MPI rank may not fork. Pillow releases the GIL while it decodes and resizes.
 
     On small files they would mostly wait for the GIL, and two take longer than one.
     """
-    sizes = [Path(file).stat().st_size for file in files[:: 1 + len(files) // 32]]
-    return min(len(os.sched_getaffinity(0)), MAX_THREADS if statistics.mean(sizes) > SMALL_BYTES else 1)
+    sizes = [path.stat().st_size for file in files[:: 1 + len(files) // 32] if (path := Path(file)).is_file()]
+    return min(len(os.sched_getaffinity(0)), MAX_THREADS if sum(sizes) > SMALL_BYTES * len(sizes) else 1)
 
 
 def _each(files: Sequence[str], read: Callable[[Path], T]) -> Generator[T, None, None]:
@@ -74,7 +74,7 @@ def _each(files: Sequence[str], read: Callable[[Path], T]) -> Generator[T, None,
         except InputError as error:
             return InputError(str(error))  # without the traceback, which holds the image
 
-    threads, faults = _threads(files), []
+    threads, faults = suited_threads(files), []
     pool = ThreadPoolExecutor(threads)
 
     def results() -> Iterator[T | InputError]:

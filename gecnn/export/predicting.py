@@ -11,6 +11,7 @@ import numpy as np
 import onnxruntime
 from numpy.typing import NDArray
 
+from gecnn.data.decoding import suited_threads
 from gecnn.data.images import find_images, load_image
 from gecnn.errors import InputError
 from gecnn.export.manifest import INPUT, MANIFEST, ONNX, read_manifest
@@ -37,7 +38,7 @@ def predict(folder: Path, paths: Sequence[Path], out: TextIO) -> None:
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(("path", "label", "confidence"))
     size = max(cores, BATCH_PIXELS // (shape[0] * shape[1]))
-    with ThreadPoolExecutor(cores) as threads:
+    with ThreadPoolExecutor(suited_threads(files)) as threads:
         for first in range(0, len(files), size):
             loaded = list(zip(some := files[first : first + size], threads.map(load, some), strict=True))
             faults += [str(fault) for _, fault in loaded if isinstance(fault, InputError)]

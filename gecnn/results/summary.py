@@ -74,9 +74,9 @@ def _finalist(candidate: Candidate, record: Record) -> dict[str, Any]:
 
 
 def _shown(candidate: Candidate, record: Record) -> dict[str, Any]:
-    """Its row, with an outline: its text or, of a long network, its layers' widths."""
+    """Its row, with an outline: its text or, of a long modern one, its layers' widths."""
     outline = candidate.network
-    if record.image and len(outline) > LONGEST_TEXT:
+    if record.image and record.experiment.modern and len(outline) > LONGEST_TEXT:
         network = assemble([outline], record.image, len(record.class_names))
         weighted = (node for _, node in walk(network.nodes) if {"filters", "units"} & {*node.layer.values})
         widths = " ".join(str(node.output[-1]) for node in weighted)
