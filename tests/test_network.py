@@ -128,6 +128,8 @@ def test_spellings_have_one_canonical_text(text):
         ("Residual, Dense 10, End", "must come after every block"),
         ("RepeatUntil 4, Conv2D 8 1, End, Dense 10", "does not shrink"),
         ("Repeat 999999, Repeat 999999, End, End, Dense 10", "limit of 2,000 layers"),
+        ("Repeat 200, Conv2D 999x 1, End, Dense 10", "does not fit its input of 9x9x998001"),
+        ("Repeat 600, Parallel, Branch, End, End, Dense 10", "limit of 999,999 channels"),
         ("Residual " * 33 + "End " * 33 + "Dense 10", "limit of 32 levels"),
     ],
 )

@@ -42,10 +42,8 @@ def export(order: Order, train: Train, say: Callable[[str], None]) -> Manifest:
 
     from gecnn.export.folder import write_folder  # torch takes seconds to import, and refusals should not
 
-    network, (height, width, channels) = (
-        assemble([candidate.network], record.image, len(record.class_names)),
-        record.image,
-    )
+    network = assemble([candidate.network], record.image, len(record.class_names))
+    height, width, channels = record.image
     manifest = Manifest(
         written_by=f"gecnn {__version__}",
         network=network.text,

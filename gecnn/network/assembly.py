@@ -11,6 +11,7 @@ from gecnn.network.layers import KINDS, POOLINGS, Layer, Shape, pooled
 from gecnn.network.reading import read_layers
 
 MAX_LAYERS = 2000  # with repeats written out
+MAX_WIDTH = 999_999  # as for a number that is written; multiples and concatenations could grow without end
 MAX_PATCH = 1024  # values in a patch that is whitened
 
 
@@ -153,6 +154,8 @@ class _Fitter:
             raise BadShape(f"{item} cannot join {' and '.join(map(_sides, outputs))}", self.layers)
         elif concatenates:
             output = *output[:-1], sum(other[-1] for other in outputs)
+            if output[-1] > MAX_WIDTH:
+                raise BadShape(f"{item} passes the limit of {MAX_WIDTH:,} channels", self.layers)
         inner = [node for branch in branches for node in branch]
         costs = sum(node.parameters for node in inner), sum(node.flops for node in inner)
         return Node(item.layer, shape, output, *costs, tuple(branches))
@@ -191,6 +194,8 @@ def _node(layer: Layer, shape: Shape, base: int) -> Node | None:
     for name in "filters", "units":
         if isinstance(multiple := layer.values.get(name), str):
             layer = layer.having(**{name: max(1, round(float(multiple[:-1]) * (base or shape[-1])))})
+            if layer.values[name] > MAX_WIDTH:
+                return None
     output, weights, biases, flops = KINDS[layer.kind].measure(layer.values, shape)
     if min(output) < 1 or (layer.kind == "Whitening" and output[2] > 2 * MAX_PATCH):
         return None
