@@ -65,13 +65,17 @@ def test_the_loop_trains_as_torch_optim_does():
 
 
 @pytest.mark.parametrize("activation", [torch.nn.ELU, torch.nn.SELU])
-def test_the_faster_elu_matches_torch(activation):
-    input, model = torch.linspace(-20, 100, 999, requires_grad=True), torch.nn.Sequential(activation())
-    hasten(model, torch.float32)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_faster_elu_matches_torch(activation, dtype):
+    input = torch.cat([torch.linspace(-20, 100, 999), -torch.logspace(-3, 0, 9)]).to(dtype).requires_grad_()
+    hasten(model := torch.nn.Sequential(activation()), dtype)
     outputs = model(input), activation()(input)
     assert not isinstance(model[0], activation)
     torch.testing.assert_close(*outputs)
-    torch.testing.assert_close(*(torch.autograd.grad(output.sum(), input) for output in outputs))
+    slack = (
+        {"atol": 0.01, "rtol": 0.01} if dtype is torch.bfloat16 else {}
+    )  # the slope follows from the output
+    torch.testing.assert_close(*(torch.autograd.grad(output.sum(), input) for output in outputs), **slack)
 
 
 @pytest.mark.parametrize("options", ["5 same", "3 strides=2", "2x5 same strides=2x1 dilation=2"])

@@ -16,7 +16,10 @@ RISING = nn.ReLU, nn.ELU, nn.SELU, nn.Tanh, nn.Sigmoid
 class _Elu(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, input: Tensor, scale: float, alpha: float) -> Tensor:
-        output = input.clamp(max=0).exp_().sub_(1).mul_(scale * alpha).add_(input.relu(), alpha=scale)
+        below = (
+            input.clamp(max=0).float().exp_().sub_(1).to(input.dtype)
+        )  # bfloat16 would lose what is near 0
+        output = below.mul_(scale * alpha).add_(input.relu(), alpha=scale)
         ctx.save_for_backward(output)
         ctx.scale, ctx.alpha = scale, alpha
         return output
@@ -32,7 +35,7 @@ class _Elu(torch.autograd.Function):
 
 
 class Elu(nn.Module):
-    """Through exp. In float32, torch's own goes through expm1, which takes longer than a convolution."""
+    """Through exp. torch's own goes through expm1, which can take longer than a convolution."""
 
     def __init__(self, scale: float, alpha: float) -> None:
         super().__init__()
@@ -44,8 +47,8 @@ class Elu(nn.Module):
 
 
 def _faster(module: nn.Module, precision: torch.dtype) -> nn.Module | None:
-    if precision is not torch.float32:
-        return Depthwise(module, precision) if isinstance(module, nn.Conv2d) and is_slow(module) else None
+    if isinstance(module, nn.Conv2d) and precision is not torch.float32 and is_slow(module):
+        return Depthwise(module, precision)
     if isinstance(module, nn.ELU):
         return Elu(1.0, module.alpha)
     return Elu(SELU_SCALE, SELU_ALPHA) if isinstance(module, nn.SELU) else None
