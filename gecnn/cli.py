@@ -19,15 +19,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-SOLITARY = {
-    "status",
-    "history",
-    "decode",
-    "data",
-    "check",
-    "report",
-    "predict",
-}  # under a launcher, each rank runs these by itself
+# Under a launcher, each rank runs these by itself.
+SOLITARY = {"status", "history", "decode", "data", "check", "report", "predict"}
 CHECKPOINT = Path("checkpoint.h5")
 Stored = Annotated[Path, Argument(help="The search's HDF5 file.")]
 Checkpoint = Annotated[Path, Option(help="The search's HDF5 file, resumed if it exists.")]

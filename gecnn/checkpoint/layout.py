@@ -18,11 +18,8 @@ from gecnn.experiment import make_experiment
 from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
 
 FORMAT = 2
-FORMAT_1 = {
-    "training.recipe": "paper",
-    "training.metric": "accuracy",
-    "training.flips": False,
-}  # implied there
+# The settings that format 1 lacks and implies.
+FORMAT_1 = {"training.recipe": "paper", "training.metric": "accuracy", "training.flips": False}
 PENDING = "pending"  # the outcome of a trial without a result
 
 

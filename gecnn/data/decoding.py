@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from gecnn.data.collection import GREY_SPREAD, TEST, Survey
 from gecnn.data.images import inspect_image, load_image
 from gecnn.errors import InputError
+from gecnn.network.layers import shape_text
 
 T = TypeVar("T")
 
@@ -45,7 +46,7 @@ class ImageFiles:
         if bits < 16:
             notes.append(f"the 16-bit files use {bits} bits, so {2**bits - 1:,} is white")
         if len(set(sizes)) > 1:
-            least, most = ("x".join(map(str, pick(sizes, key=sum))) for pick in (min, max))
+            least, most = (shape_text(pick(sizes, key=sum)) for pick in (min, max))
             notes.append(f"the images differ in size, from {least} to {most}, and are stretched to one")
         return Survey((height, width), bool(np.ptp(thumbnails, axis=-1).max() > GREY_SPREAD), notes, bits)
 

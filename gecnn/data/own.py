@@ -27,6 +27,7 @@ from gecnn.data.splitting import arrange, expected_sizes
 from gecnn.data.tables import read_table
 from gecnn.errors import InputError, suggest
 from gecnn.experiment import STANDARD_DATA, Data
+from gecnn.network.layers import shape_text
 from gecnn.storage import unwritable
 
 DEFAULT_SIDE = 64  # larger images are shrunk to this longer side, unless a size is set
@@ -149,7 +150,7 @@ def _reread(scratch: IO[bytes], rows: NDArray[Any], shape: tuple[int, ...]) -> I
 
 
 def _sizing(survey: Survey, shape: tuple[int, int, int]) -> str:
-    before, after = ("x".join(map(str, size)) for size in (survey.size, shape[:2]))
+    before, after = (shape_text(size) for size in (survey.size, shape[:2]))
     change = "kept at that size" if before == after else f"resized to {after}"
     kind = "in colour (3 channels)" if survey.colour else "grey (1 channel)"
     return f"the typical image is {before} and {kind}; {change} (--image-size sets the longer side)"

@@ -15,6 +15,7 @@ from gecnn.data.collection import GREY_SPREAD, TEST, Survey
 from gecnn.data.depth import bits_for, upper_byte
 from gecnn.data.images import LARGE_PIXELS, conform_arrays
 from gecnn.errors import InputError
+from gecnn.network.layers import shape_text
 
 CHANNELS = (1, 3, 4)
 SLACK = 0.02  # of a range: interpolated floats overshoot it a little
@@ -63,7 +64,7 @@ class ImageArrays:
         )
         notes = [
             f"{array.key} is {array.dtype} of {array.shape}, read as "
-            f"{'x'.join(map(str, image_shape(array)))} with values from {scale.low} "
+            f"{shape_text(image_shape(array))} with values from {scale.low} "
             f"to {scale.high if scale.high <= 255 else 2**bits - 1:,}"
             for array, scale in zip(self.arrays, self.scales, strict=True)
         ]

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from gecnn.errors import InputError
 from gecnn.experiment import Data
-from gecnn.network.layers import Shape
+from gecnn.network.layers import Shape, shape_text
 from gecnn.storage import atomic_file
 
 SPLITS = ("train", "validation", "test")
@@ -58,7 +58,7 @@ class Header:
         train, validation, test = self.used(settings).values()
         return (
             f"{settings.name}: {train:,} training, {validation:,} validation and {test:,} test images "
-            f"of {'x'.join(map(str, self.image))} in {self.classes} classes"
+            f"of {shape_text(self.image)} in {self.classes} classes"
         )
 
 

@@ -9,7 +9,7 @@ from gecnn.data.images import scaled
 from gecnn.data.prepared import used_sizes
 from gecnn.errors import InputError
 from gecnn.experiment import Data
-from gecnn.network.layers import Shape
+from gecnn.network.layers import Shape, shape_text
 
 GPU_SHARE = 0.6  # of a GPU's memory, for the data; the rest is for CUDA itself and the networks
 LABEL_BYTES = 8
@@ -37,7 +37,7 @@ def check_gpu(settings: Data, sizes: Mapping[str, int], image: Shape, memory: in
 def check_disk(folder: Path, count: int, image: Shape) -> None:
     if (need := count * math.prod(image)) > (free := shutil.disk_usage(folder).free):
         raise InputError(
-            f"preparing images of {'x'.join(map(str, image))} needs {_amount(need)} in {folder}, which has "
+            f"preparing images of {shape_text(image)} needs {_amount(need)} in {folder}, which has "
             f"{_amount(free)} free; lower --image-size, or choose another --data-dir"
         )
 

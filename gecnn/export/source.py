@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from gecnn.export.manifest import MANIFEST, WEIGHTS
 from gecnn.network.assembly import Network
+from gecnn.network.layers import shape_text
 from gecnn.training import parts
 from gecnn.training.plan import Plan, plan
 
@@ -55,7 +56,7 @@ def model_source(network: Network, standardised: bool, classes: Sequence[str]) -
     shapes, layers = (network.input,) * standardised + network.shapes, []
     for each, before, shape in zip(whole.arguments, (None, *shapes), shapes, strict=False):
         layers += _lines(each, 3 * INDENT)
-        layers[-1] += f"  # {'x'.join(map(str, shape))}" if shape != before else ""
+        layers[-1] += f"  # {shape_text(shape)}" if shape != before else ""
     helpers = dict.fromkeys(each.module for each in _inside(whole) if _is_ours(each))
     return TEMPLATE.format(
         parameters=network.parameters,

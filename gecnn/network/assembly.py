@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gecnn.errors import InputError
 from gecnn.network.blocks import Item, nest
-from gecnn.network.layers import KINDS, POOLINGS, Layer, Shape, pooled
+from gecnn.network.layers import KINDS, POOLINGS, Layer, Shape, pooled, shape_text
 from gecnn.network.reading import read_layers
 
 MAX_LAYERS = 2000  # with repeats written out
@@ -142,7 +142,7 @@ class _Fitter:
         return shape
 
     def _misfit(self, item: Item, shape: Shape, verb: str = "does not fit") -> BadShape:
-        return BadShape(f"{item} {verb} its input of {_sides(shape)}", self.layers)
+        return BadShape(f"{item} {verb} its input of {shape_text(shape)}", self.layers)
 
     def _block(self, item: Item, shape: Shape) -> Node:
         branches = [self.fit(branch, shape, shape[-1]) for branch in item.branches]
@@ -151,7 +151,7 @@ class _Fitter:
         if item.layer.kind == "Residual":
             branches.append(self._shortcut(item, shape, output))
         elif len({other[:-1] if concatenates else other for other in outputs}) > 1:
-            raise BadShape(f"{item} cannot join {' and '.join(map(_sides, outputs))}", self.layers)
+            raise BadShape(f"{item} cannot join {' and '.join(map(shape_text, outputs))}", self.layers)
         elif concatenates:
             output = *output[:-1], sum(other[-1] for other in outputs)
             if output[-1] > MAX_WIDTH:
@@ -166,7 +166,7 @@ class _Fitter:
         if shape[:-1] != output[:-1]:
             if len(output) < 3 or not (pooling := _pooling_to(shape, output)):
                 raise BadShape(
-                    f"{item} has no shortcut from {_sides(shape)} to {_sides(output)}", self.layers
+                    f"{item} has no shortcut from {shape_text(shape)} to {shape_text(output)}", self.layers
                 )
             steps.append(pooling)
         if shape[-1] != output[-1]:
@@ -215,7 +215,3 @@ def _drop_bias(nodes: list[Node]) -> None:
 def _unbiased(node: Node) -> Node:
     biases = KINDS[node.layer.kind].measure(node.layer.values, node.input).biases
     return node._replace(parameters=node.parameters - biases, biased=False)
-
-
-def _sides(shape: Shape) -> str:
-    return "x".join(map(str, shape))

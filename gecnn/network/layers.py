@@ -1,7 +1,7 @@
 """The table of layers: each one's arguments, shape rule and cost."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +14,10 @@ Values = Mapping[str, Any]
 ACTIVATIONS = ("linear", "relu", "elu", "selu", "tanh", "sigmoid", "gelu", "silu")
 POOLINGS = ("MaxPooling2D", "AveragePooling2D")
 BLOCKS = ("Residual", "Parallel", "Repeat", "RepeatUntil")  # each holds the layers up to its End
+
+
+def shape_text(sides: Iterable[int]) -> str:
+    return "x".join(map(str, sides))
 
 
 class Measure(NamedTuple):
@@ -166,5 +170,5 @@ class Layer:
         for argument in KINDS[self.kind].arguments:
             if (value := self.stated.get(argument.name)) is not None:
                 key = f"{argument.name}=" if argument.quiet and not argument.choices else ""
-                words.append(key + ("x".join(map(str, value)) if isinstance(value, tuple) else str(value)))
+                words.append(key + (shape_text(value) if isinstance(value, tuple) else str(value)))
         return " ".join(words)

@@ -9,7 +9,7 @@ from gecnn.grammar.bnf import load_grammar
 from gecnn.grammar.faults import GrammarError
 from gecnn.grammar.mapping import MAX_EXPANSIONS
 from gecnn.grammar.rules import Grammar
-from gecnn.network.layers import Shape
+from gecnn.network.layers import Shape, shape_text
 from gecnn.network.vocabulary import check_vocabulary, unknown_words
 from gecnn.results.census import census
 
@@ -44,7 +44,7 @@ def survey(name: str, image: Shape, classes: int) -> Findings:
         cause = findings["drawings"]["every"]["causes"][0]["example"]
         raise InputError(
             f"{name}, line {grammar.rules[0].line}: <{brief(grammar.rules[0].name)}> gives no valid network "
-            f"for an input of {_sides(image)}. The commonest cause: {cause}"
+            f"for an input of {shape_text(image)}. The commonest cause: {cause}"
         )
     return findings
 
@@ -74,7 +74,8 @@ def _lines(findings: Findings) -> Iterator[str]:
     if len(unreachable) > UNREACHABLE_SHOWN:
         yield f"Warning: {len(unreachable):,} rules are unreachable in all; --json lists them"
     yield f"\nSize of the space: {_size(findings)}"
-    yield f"\nValid networks, for an input of {_sides(findings['input'])} and {findings['classes']} classes:"
+    image = shape_text(findings["input"])
+    yield f"\nValid networks, for an input of {image} and {findings['classes']} classes:"
     for way, drawing in findings["drawings"].items():
         yield f"  {drawing['valid_share']:.1%} {DRAWINGS[way]} ({drawing['valid']:,} of {drawing['drawn']:,})"
         for cause in drawing["causes"]:
@@ -109,7 +110,3 @@ def _size(findings: Findings) -> str:
 
 def _counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _sides(image: Shape) -> str:
-    return "x".join(map(str, image))

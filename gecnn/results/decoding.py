@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from gecnn.errors import InputError
 from gecnn.experiment import MAX_SIDE
 from gecnn.network.assembly import Node
-from gecnn.network.layers import Shape
+from gecnn.network.layers import Shape, shape_text
 from gecnn.search.space import Phenotype
 
 
@@ -47,7 +47,7 @@ def as_table(phenotype: Phenotype) -> str:
         return f"{phenotype.text}\n{as_line(phenotype)}".strip()
     rows = [("input", network.input), *_rows(network.nodes, "")]
     width = max(32, *(len(name) + 2 for name, _ in rows))
-    table = (f"  {name:{width}}{'x'.join(map(str, shape))}".rstrip() for name, shape in rows)
+    table = (f"  {name:{width}}{shape_text(shape)}".rstrip() for name, shape in rows)
     return "\n".join(
         (network.text, *table, f"{network.parameters:,} parameters, {network.flops:,} FLOPs an image")
     )

@@ -64,10 +64,8 @@ def open_bench(setup: Setup, device: Device) -> Bench:
     # CPU trainers share the mapped file, so only one that needs both splits in one piece copies them.
     both = cache(lambda: Split(*(torch.cat(parts).to(device.place) for parts in columns)))
     if gpu:
-        parts, test = (
-            (slice(len(train.labels)), slice(len(train.labels), None)),
-            Split(*(c.cuda() for c in test)),
-        )
+        parts = slice(len(train.labels)), slice(len(train.labels), None)
+        test = Split(*(column.cuda() for column in test))
         train, validation = (Split(*(column[part] for column in both())) for part in parts)
         torch.cuda.synchronize()  # the slots' streams do not wait for the default one
     statistics = Statistics(train.images)
