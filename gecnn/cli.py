@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -312,3 +313,6 @@ def main() -> None:
         if launcher.announced()[2] == 0 or SOLITARY.intersection(sys.argv[1:2]):
             print(f"gecnn: {error}", file=sys.stderr)
             sys.exit(error.status)
+    finally:
+        # Python drops its handlers as it exits, and a scheduler's warning would then kill the rank.
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)

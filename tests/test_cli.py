@@ -63,3 +63,21 @@ def test_a_grammar_without_a_valid_network_is_refused_with_the_cause_and_leaves_
     (tmp_path / "g.bnf").write_text("<n> ::= Conv2D 8 29 Dense 10 | Conv2D 8 31 Dense 10")
     assert "does not fit its input of 28x28x1" in refused("evolve", "--grammar", "g.bnf", cwd=tmp_path)
     assert not (tmp_path / "checkpoint.h5").exists()
+
+
+LATE_WARNING = """
+import os, signal, gecnn.cli
+
+class Late:
+    def __del__(self, kill=os.kill, pid=os.getpid(), number=signal.SIGUSR1):
+        kill(pid, number)
+
+late = Late()  # deleted as the interpreter ends, after it has dropped its handlers
+gecnn.cli.main()
+"""
+
+
+def test_a_warning_that_comes_as_a_rank_exits_does_not_kill_it(tmp_path):
+    assert "no_such" in refused(
+        "evolve", "no_such", cwd=tmp_path, program=[sys.executable, "-c", LATE_WARNING]
+    )
