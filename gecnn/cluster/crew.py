@@ -14,7 +14,7 @@ from gecnn.cluster.placement import Seat
 from gecnn.cluster.signals import Stop
 from gecnn.cluster.supervisor import HALT_SECONDS
 from gecnn.errors import GecnnError, InputError
-from gecnn.training.job import Finished, Job, Passed, Saved, Setup
+from gecnn.training.job import Finished, Job, Notice, Passed, Saved, Setup
 
 T = TypeVar("T")
 
@@ -131,6 +131,8 @@ class Crew:
     def _hear(self, rank: int, news: News) -> Iterator[Passed | Saved | Finished]:
         if isinstance(news, Signalled):
             self.stop.cause = self.stop.cause or news.name
+        elif isinstance(news, Notice):
+            self.say(f"Worker {rank} ({self.workers[rank].seat}): {news.text}")
         elif isinstance(news, Retired):
             worker = self.workers.pop(rank)
             self._last_words = f"Worker {rank} ({worker.seat}) retired: {news.reason}"

@@ -8,7 +8,7 @@ from multiprocessing.connection import Connection
 from gecnn.cluster.messages import Fault, Halt, Halted, News, Order, Retired, Start
 from gecnn.cluster.process import KILLED, TrainerProcess
 from gecnn.records import Outcome, Result
-from gecnn.training.job import Finished, Job, Pulse, Report, Saved
+from gecnn.training.job import Finished, Job, Notice, Pulse, Report, Saved
 
 KNOWN_GOOD = Job(key=-1, source="Conv2D 16 1x1 relu, MaxPooling2D 4x4 same, Dense 10", seed=0, epochs=1)
 KILLS = 4  # SIGKILL may come from anyone, so it takes so many to blame a candidate that runs alone
@@ -85,6 +85,9 @@ class Supervisor:
     def _hear(self, report: Report) -> None:
         if isinstance(report, Pulse):
             self.pulsed = set(self.running)
+            return
+        if isinstance(report, Notice):
+            self.news.append(report)
             return
         if isinstance(report, Saved):
             self.running[report.key] = replace(self.running[report.key], state=report.state)

@@ -74,7 +74,14 @@ class Pulse:
     """Every training under way has finished a step since the last pulse."""
 
 
-Report = Passed | Saved | Finished | Pulse
+@dataclass(frozen=True)
+class Notice:
+    """A line for the search's log."""
+
+    text: str
+
+
+Report = Passed | Saved | Finished | Pulse | Notice
 
 
 class Evaluator(Protocol):
