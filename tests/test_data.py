@@ -1,19 +1,13 @@
 import gzip
-import hashlib
-import json
 import os
 import pickle
-import socket
 import struct
 import tarfile
-import threading
 import time
-from functools import partial
-from http.server import HTTPServer, SimpleHTTPRequestHandler
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file, save_file
+from safetensors.numpy import load_file
 
 from gecnn.data.formats import CIFAR_BATCHES
 from gecnn.data.prepared import read_header
@@ -21,7 +15,6 @@ from gecnn.data.sources import prepare
 from gecnn.data.standard import SOURCES, find_files
 from gecnn.errors import InputError
 from gecnn.experiment import Data
-from tests.support import refused
 
 RANDOM = np.random.default_rng(0)
 PIXELS, LABELS = (
@@ -157,13 +150,16 @@ def test_a_standard_set_can_be_resized(tmp_path):
     assert (load_file(prepared("mnist", tmp_path, image_size=9))["test_images"][..., 0] == DIGITS[20:]).all()
 
 
-def test_a_file_that_the_safetensors_library_wrote_is_still_read(tmp_path):
-    arrays = load_file(path := prepared("fashion-sample", tmp_path))
-    header = read_header(path)
-    metadata = {"fingerprint": header.fingerprint, "classes": json.dumps(header.class_names)}
-    save_file(arrays, tmp_path / "earlier", metadata)
-    assert read_header(tmp_path / "earlier") == header
-    assert header.fingerprint.startswith("68fe8d3adefb8d71f1df")  # released checkpoints hold it
+def test_the_fingerprint_is_the_one_that_released_checkpoints_hold(tmp_path):
+    assert read_header(prepared("fashion-sample", tmp_path)).fingerprint.startswith("68fe8d3adefb8d71f1df")
+
+
+def test_a_prepared_file_of_an_earlier_revision_is_never_read(tmp_path, monkeypatch):
+    write_mnist(tmp_path)
+    with monkeypatch.context() as earlier:
+        earlier.setattr("gecnn.data.cache.REVISION", 0)
+        prepared("mnist", tmp_path).write_bytes(b"another layout")
+    assert read_header(prepared("mnist", tmp_path)).image == (9, 7, 1)
 
 
 def test_a_pickle_is_never_run(tmp_path):
@@ -199,30 +195,3 @@ def test_a_data_folder_that_takes_no_prepared_file_leaves_it_to_the_spare_one(tm
     write_mnist(tmp_path)
     (tmp_path / "prepared").touch()
     assert prepared("mnist", tmp_path).parent == tmp_path / "spare"
-
-
-def test_torchvision_downloads_what_is_missing(tmp_path, monkeypatch):
-    from torchvision.datasets import MNIST
-
-    write_mnist(mirror := tmp_path / "mirror", ".gz")
-    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=mirror)) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        sums = [(path.name, hashlib.md5(path.read_bytes()).hexdigest()) for path in mirror.iterdir()]
-        monkeypatch.setattr(MNIST, "mirrors", [f"http://127.0.0.1:{server.server_port}/"])
-        monkeypatch.setattr(MNIST, "resources", sums)
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        arrays = load_file(prepared("mnist", tmp_path / "data"))
-        server.shutdown()
-    assert (arrays["test_images"][..., 0] == DIGITS[20:]).all()
-
-
-def test_without_a_network_the_message_says_what_to_put_where(tmp_path):
-    with socket.socket() as silent:  # a proxy that never answers, like a firewall that drops packets
-        silent.bind(("127.0.0.1", 0))
-        silent.listen()
-        proxy = f"http://127.0.0.1:{silent.getsockname()[1]}"
-        environment = {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": ""}
-        message = refused("evolve", "cifar10", "--data-dir", "here", cwd=tmp_path, env=environment)
-    assert (
-        str(tmp_path / "here") in message and "cifar-10-binary.tar.gz" in message and "timed out" in message
-    )

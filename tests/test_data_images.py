@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gecnn.data.images import find_images, load_image
+from gecnn.data.images import find_images, inspect_image, load_image
 from gecnn.errors import InputError
 from tests.pictures import COLOUR, GREY, save
 
@@ -54,6 +54,27 @@ def test_exif_orientation_is_undone(orientation, suffix, tmp_path):
     (exif := Image.Exif())[0x0112] = orientation
     path = save(tmp_path / f"turned.{suffix}", STORED[orientation](COLOUR[0]), exif=exif)
     assert (load_image(path, (8, 6, 3)) == COLOUR[0]).all()
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_a_turned_16_bit_image_is_upright_in_its_pixels_and_its_size(suffix, tmp_path):
+    (exif := Image.Exif())[0x0112] = 6
+    path = save(tmp_path / f"turned.{suffix}", np.rot90(GREY[0].astype("u2") * 257), exif=exif)
+    assert (load_image(path, (8, 6, 1))[..., 0] == GREY[0]).all()
+    assert inspect_image(path, 4)[0] == (8, 6)
+
+
+def test_a_malformed_exif_tag_does_not_keep_an_image_from_being_turned(tmp_path):
+    orientation = struct.pack("<HHII", 0x0112, 3, 1, 6)
+    resolution_as_text = struct.pack("<HHI4s", 0x011A, 2, 3, b"72")
+    exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + orientation + resolution_as_text + bytes(4)
+    path = save(tmp_path / "turned.png", np.rot90(COLOUR[0]), exif=exif)
+    assert (load_image(path, (8, 6, 3)) == COLOUR[0]).all()
+
+
+def test_avif_is_read(tmp_path):
+    pixels = load_image(save(tmp_path / "grey.avif", PICTURE, quality=100), (8, 6, 1))
+    assert np.abs(pixels[..., 0].astype(int) - GREY[0]).max() < 4
 
 
 @pytest.mark.parametrize("mode", ["RGB", "CMYK"])

@@ -3,18 +3,19 @@
 import gc
 import hashlib
 import io
+import re
 import shlex
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import h5py
-from filelock import FileLock, Timeout
 
 from gecnn.checkpoint.layout import FORMAT, read_record, write_record
 from gecnn.errors import InputError
+from gecnn.locking import file_lock
 from gecnn.records import Record
-from gecnn.storage import is_writable, write_atomically
+from gecnn.storage import is_writable, remove_partials, retry_if_stale, write_atomically
 
 USER_BLOCK = 512  # HDF5 ignores these first bytes
 MAGIC = b"gecnn checkpoint\n"
@@ -48,7 +49,7 @@ def load(path: Path) -> Record:
     """Safe while a search runs, since the file is only ever replaced whole."""
     path = path.expanduser()
     try:
-        content = _verified(path)
+        content = retry_if_stale(lambda: _verified(path))
     except FileNotFoundError:
         raise InputError(f"there is no checkpoint at {path}; `gecnn evolve` starts one") from None
     except OSError as error:
@@ -91,7 +92,7 @@ def _verified(path: Path) -> bytes:
 
 def _remedy(path: Path) -> str:
     try:
-        _verified(spare_copy(path))
+        retry_if_stale(lambda: _verified(spare_copy(path)))
     except (OSError, ValueError):
         return "It has no good spare copy; name another file, or move this one away to start again"
     return f"To go on from the last good copy: {shlex.join(['cp', str(spare_copy(path)), str(path)])}"
@@ -102,21 +103,24 @@ def claim(path: Path) -> Iterator[None]:
     """Be the only job that writes this checkpoint. The kernel frees the lock however the job ends."""
     if not is_writable(path.parent):
         raise InputError(f"cannot write in {path.parent}; choose another folder with --checkpoint")
-    lock = FileLock(path.with_name(path.name + ".lock"), fallback_to_soft=False)
-    try:
-        if path.is_dir():
-            raise InputError(f"the checkpoint {path} is a folder; name a file, as in {path}/checkpoint.h5")
-        lock.acquire(LOCK_SECONDS)
-    except Timeout:
-        raise InputError(
-            f"another job is using {path}; wait for it or choose another --checkpoint. If this is one "
-            "MPI job, its ranks cannot see each other, and `gecnn doctor` under the same launcher says why"
-        ) from None
-    except OSError as error:
-        raise InputError(
-            f"cannot lock {lock.lock_file}: {error}; choose another folder with --checkpoint"
-        ) from error
-    try:
+    lock = path.with_name(path.name + ".lock")
+    with ExitStack() as stack:
+        try:
+            if path.is_dir():
+                raise InputError(
+                    f"the checkpoint {path} is a folder; name a file, as in {path}/checkpoint.h5"
+                )
+            stack.enter_context(file_lock(lock, LOCK_SECONDS))
+        except TimeoutError:
+            raise InputError(
+                f"another job is using {path}; wait for it or choose another --checkpoint. If this is one "
+                "MPI job, its ranks cannot see each other, and `gecnn doctor` under the same launcher "
+                "says why"
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"cannot lock {lock}: {error}; choose another folder with --checkpoint"
+            ) from error
+        for written in path, spare_copy(path):
+            remove_partials(path.parent, re.escape(written.name))
         yield
-    finally:
-        lock.release()

@@ -14,6 +14,13 @@ PAUSE_PER_SAVE = 4  # so saving takes at most a fifth of the master's time
 LONGEST_PAUSE = 60  # with no news, the hours spent are still worth recording
 
 
+def needed_files(record: Record) -> set[str]:
+    """The files beside the checkpoint that this record names. A save deletes those it no longer does."""
+    states = {trial.state for trial in (*record.candidates, *record.retrainings)}
+    weights = {again.result.weights for again in record.retrainings if again.result}
+    return states | weights
+
+
 class Keeper:
     def __init__(self, path: Path, snapshot: Callable[[], Record]) -> None:
         self.path, self.folder, self.snapshot = path, file.files_folder(path), snapshot
@@ -35,8 +42,7 @@ class Keeper:
     def save(self) -> None:
         started, record = time.monotonic(), self.snapshot()
         file.save(self.path, record)
-        needed = {"", *(trial.state for trial in (*record.candidates, *record.retrainings))}
-        needed |= {again.result.weights for again in record.retrainings if again.result}
+        needed = {"", *needed_files(record)}
         for name in self.files - needed:
             with contextlib.suppress(OSError):  # a file left over is no reason to end a search
                 (self.folder / Path(name).name).unlink()

@@ -2,14 +2,17 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from gecnn.errors import InputError
-from gecnn.storage import is_writable
+from gecnn.locking import file_lock
+from gecnn.storage import is_writable, remove_partials
+
+REVISION = 2  # raise it when the same source files would give a different prepared file
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,31 @@ class Places:
 
 def cached(name: str, stamp: object, folders: Sequence[Path], write: Callable[[Path], None]) -> Path:
     """The file for this stamp, in the first folder that has it or can take it."""
-    filename = f"{name}-{hashlib.sha256(repr(stamp).encode()).hexdigest()[:16]}.safetensors"
-    folder = next((place for place in folders if (place / filename).exists() or is_writable(place)), None)
+    digest = hashlib.sha256(repr((REVISION, stamp)).encode()).hexdigest()
+    filename = f"{name}-{digest[:16]}.safetensors"
+
+    def has_file(folder: Path) -> bool:
+        return os.access(folder / filename, os.R_OK)
+
+    folder = next((place for place in folders if has_file(place) or is_writable(place)), None)
     if folder is None:
         tried = " or ".join(map(str, dict.fromkeys(folders)))
         raise InputError(f"the prepared file cannot be written to {tried}; choose another --data-dir")
-    if not (folder / filename).exists():
-        with FileLock(folder / f"{name}.lock", fallback_to_soft=False):
-            if not (folder / filename).exists():
+    if not has_file(folder):
+        with data_lock(folder, name, rf"{re.escape(name)}-[0-9a-f]{{16}}\.safetensors"):
+            if not has_file(folder):
                 write(folder / filename)
     return folder / filename
+
+
+@contextmanager
+def data_lock(folder: Path, name: str, written: str) -> Iterator[None]:
+    """Wait for whoever is writing this data set, then delete killed jobs' temporary files for `written`.
+
+    The lock only saves work, since each file appears whole. Where it cannot be taken, the work goes on.
+    """
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.enter_context(file_lock(folder / f"{name}.lock"))
+            remove_partials(folder, written)
+        yield

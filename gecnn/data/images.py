@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from gecnn.data.depth import eight_bits
 from gecnn.errors import InputError, Interrupted
@@ -38,16 +38,6 @@ SYSTEM_FOLDERS = (
     "$recycle.bin",
     "system volume information",
 )
-
-UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 
 _large = threading.Lock()
 # Pillow warns of odd metadata, which does no harm here, and of sizes, which MAX_PIXELS judges.
@@ -135,8 +125,10 @@ def _opened(path: Path, least_side: int, bits: int) -> Iterator[tuple[Image.Imag
             with _large if file.width * file.height > LARGE_PIXELS else nullcontext():
                 image, bits = eight_bits(file, path, bits)
                 orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
-                if orientation in UPRIGHT:
-                    image = image.transpose(UPRIGHT[orientation])
+                # The 8-bit copy has no EXIF, and Pillow would fail to rewrite a camera's malformed tags.
+                image.getexif().clear()
+                image.getexif()[ExifTags.Base.Orientation] = orientation
+                ImageOps.exif_transpose(image, in_place=True)
                 yield image, (full[1], full[0]) if orientation in (5, 6, 7, 8) else full, bits
     except Image.DecompressionBombError as error:
         raise InputError(f"the image {path} has more than the limit of {MAX_PIXELS:,} pixels") from error

@@ -31,7 +31,6 @@ from gecnn.network.layers import shape_text
 from gecnn.storage import unwritable
 
 DEFAULT_SIDE = 64  # larger images are shrunk to this longer side, unless a size is set
-REVISION = 1  # raise it when the same files would be prepared differently
 PROGRESS_SECONDS = 3
 DIGEST_BYTES = 16
 READERS: dict[str, Callable[[Path], Collection]] = {
@@ -111,7 +110,7 @@ def _stamp(settings: Data, collection: Collection, classes: Classes) -> object:
         except OSError as error:
             raise InputError(f"cannot read the image {file}: {error.strerror}") from error
         digest.update(repr((file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
-    return REVISION, settings.image_size, settings.seed, classes.names, digest.hexdigest()
+    return settings.image_size, settings.seed, classes.names, digest.hexdigest()
 
 
 def _decode(

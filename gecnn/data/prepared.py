@@ -132,8 +132,8 @@ def read_header(path: Path) -> Header:
         {name: shape[0] for name, shape in shapes.items()},
         metadata["fingerprint"],
         uneven=max(counts) >= UNEVEN * min(filter(None, counts), default=1),
-        notes=tuple(json.loads(metadata.get("notes", "[]"))),
-        bits=int(metadata.get("bits", 16)),
+        notes=tuple(json.loads(metadata["notes"])),
+        bits=int(metadata["bits"]),
     )
 
 

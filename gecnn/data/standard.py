@@ -1,15 +1,15 @@
 """The standard data sets: finds or downloads their files, and prepares them once."""
 
-import socket
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
-from gecnn.data.cache import Places, cached
+from gecnn.data.cache import Places, cached, data_lock
 from gecnn.data.collection import DAMAGE, Say
+from gecnn.data.download import DOWNLOAD_ERRORS, downloaded
 from gecnn.data.formats import (
     CIFAR100_BATCHES,
     CIFAR_BATCHES,
@@ -26,7 +26,6 @@ from gecnn.experiment import Data
 from gecnn.storage import is_writable
 
 VALIDATION = 10_000  # the first training images, as in the paper; a quarter of them in a smaller set
-NETWORK_SECONDS = 5  # a compute node's firewall often drops packets without an answer
 SAMPLE = Path(__file__).with_name("fashion-sample.npz")
 # The two sets have files of the same names and sizes, so their first test labels tell them apart.
 FIRST_LABELS = {"MNIST": [7, 2, 1, 0, 4, 1, 4, 9], "FashionMNIST": [9, 2, 1, 1, 6, 1, 4, 6]}
@@ -42,6 +41,11 @@ class Source:
     read: Reader
     torchvision: str = ""
     advice: str = ""
+
+    @property
+    def download_folder(self) -> str:
+        """Apart from the folders that users fill, so that a download replaces none of their files."""
+        return f"{self.torchvision}-download"
 
 
 def _read_sample(files: Sequence[Path]) -> tuple[Labelled, Labelled]:
@@ -131,7 +135,7 @@ def prepare_standard(settings: Data, places: Places, say: Say, memory: int | Non
 
 def find_files(source: Source, data_dir: Path) -> list[Path]:
     for form in source.forms:
-        for folder in (data_dir / folder for folder in source.folders):
+        for folder in (data_dir / folder for folder in (*source.folders, source.download_folder)):
             found = [
                 next((folder / name for name in names if (folder / name).is_file()), None) for names in form
             ]
@@ -156,18 +160,19 @@ def _download(name: str, source: Source, data_dir: Path, say: Say) -> list[Path]
     cause = "that folder cannot be written"
     if is_writable(data_dir):
         say(f"downloading {name} to {data_dir}")
-        from torchvision import datasets
-
-        usual = socket.getdefaulttimeout()
-        socket.setdefaulttimeout(NETWORK_SECONDS)
+        folder = data_dir / source.download_folder
         try:
-            with FileLock(data_dir / f"{name}.lock", fallback_to_soft=False):
-                getattr(datasets, source.torchvision)(data_dir, download=True)
-            return find_files(source, data_dir)
-        except (OSError, RuntimeError) as error:
-            cause = str(error).strip().splitlines()[-1]
-        finally:
-            socket.setdefaulttimeout(usual)
+            with data_lock(data_dir, name, re.escape(folder.name)):
+                if not find_files(source, data_dir):  # another job may have held the lock
+                    with downloaded(source.torchvision, folder) as temporary:
+                        folder.mkdir(exist_ok=True)
+                        for file in find_files(source, temporary):
+                            file.replace(folder / file.name)
+            if files := find_files(source, data_dir):
+                return files
+            cause = "the server sent other files"
+        except DOWNLOAD_ERRORS as error:
+            cause = str(error).strip().rpartition("\n")[2]
     raise InputError(
         f"{name} is not in {data_dir}, and it could not be downloaded ({cause}). Put {source.advice} there, "
         f"name another folder with --data-dir, or run `gecnn data {name}` on a node with a network"
@@ -185,8 +190,10 @@ def _read_splits(name: str, source: Source, files: Sequence[Path]) -> list[Label
             if not 0 <= labels.min() <= labels.max() < len(source.class_names):
                 raise ValueError(f"its labels are not all from 0 to {len(source.class_names) - 1}")
     except DAMAGE as error:
-        raise InputError(
-            f"{name} in {files[0].parent} is damaged: {error}. Delete it and fetch it again"
-        ) from error
+        names = ", ".join(file.name for file in files)
+        remedy = (
+            f"Delete {names} there, then run the command again" if source.torchvision else "Reinstall gecnn"
+        )
+        raise InputError(f"{name} in {files[0].parent} is damaged: {error}. {remedy}") from error
     cut = min(VALIDATION, len(train.labels) // 4)
     return [train.part(cut), train.part(0, cut), test]
