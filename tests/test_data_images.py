@@ -57,9 +57,10 @@ def test_exif_orientation_is_undone(orientation, suffix, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
-def test_a_turned_16_bit_image_is_upright_in_its_pixels_and_its_size(suffix, tmp_path):
+@pytest.mark.parametrize("pixels", [GREY[0], GREY[0].astype("u2") * 257], ids=["8 bits", "16 bits"])
+def test_a_turned_grey_image_is_upright_in_its_pixels_and_its_size(pixels, suffix, tmp_path):
     (exif := Image.Exif())[0x0112] = 6
-    path = save(tmp_path / f"turned.{suffix}", np.rot90(GREY[0].astype("u2") * 257), exif=exif)
+    path = save(tmp_path / f"turned.{suffix}", np.rot90(pixels), exif=exif)
     assert (load_image(path, (8, 6, 1))[..., 0] == GREY[0]).all()
     assert inspect_image(path, 4)[0] == (8, 6)
 

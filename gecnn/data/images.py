@@ -117,7 +117,8 @@ def _opened(path: Path, least_side: int, bits: int) -> Iterator[tuple[Image.Imag
     try:
         if not stat.S_ISREG(path.stat().st_mode):  # a pipe would never answer
             raise ValueError("it is not a file")
-        with Image.open(path, formats=FORMATS) as file:
+        # Given a path, Pillow before 13.1 maps a rotated TIFF into memory with its sides swapped.
+        with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as file:
             if file.width * file.height > MAX_PIXELS:
                 raise Image.DecompressionBombError
             full = file.height, file.width
