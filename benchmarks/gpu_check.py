@@ -20,11 +20,23 @@ from benchmarks.trainability import random_networks
 from benchmarks.training import NETWORKS, make_trainer, time_networks, train_all
 from gecnn.grammar.bnf import load_grammar
 from gecnn.search.space import NetworkSpace
+from gecnn.training.trainer import Trainer
 
 EPOCHS = 50
 H100_SECONDS, SEARCH_ACCURACY = 3.0, 0.68
 COMPARED, SEEDS = [NETWORKS[place] for place in (2, 10, 12)], 4
 MODERN_NETWORKS, MODERN_EPOCHS, MODERN_FLOPS = 5, 2, 5e8
+MODERN = {"search.grammar": "modern", "training.recipe": "modern", "training.flips": True}
+STAGE = (
+    "Conv2D {0} 3x3 same, MaxPooling2D 2x2, BatchNormalization, Activation silu, Residual, "
+    "Conv2D {0} 3x3 same, BatchNormalization, Activation silu, Conv2D {0} 3x3 same, BatchNormalization, End, "
+    "Activation silu"
+)
+STAGES = ", ".join(map(STAGE.format, (128, 384, 512)))
+# 9.9M parameters. A separate program with the same recipe took it to 94.25% in 8 epochs on an H100.
+LARGE = f"Whitening 2x2 same, Activation silu, {STAGES}, GlobalMaxPooling2D, Dense 10"
+LARGE_EPOCHS, LARGE_ACCURACY = 8, 0.93
+GPU_TESTS = [f"tests/test_{name}.py" for name in ("kernels", "device_check", "gpu")]
 MPIRUN = ["mpirun", "-n", str(torch.cuda.device_count() + 1)]
 
 verdicts: list[bool] = []
@@ -35,8 +47,13 @@ def check(sound: bool, claim: str) -> None:
     print(f"{'ok  ' if sound else 'FAIL'} {claim}", flush=True)
 
 
+def check_start(trainer: Trainer) -> None:
+    faults = "".join(f"; {notice.text}" for notice in trainer.notices)
+    check(not faults, f"the start-up check of the {trainer.bench.settings.recipe} recipe{faults}")
+
+
 def check_trainer(data_dir: str, folder: Path) -> None:
-    trainer = make_trainer(data_dir, folder, {})
+    check_start(trainer := make_trainer(data_dir, folder, {}))
     results, seconds = time_networks(trainer, EPOCHS)
     if "H100" in trainer.bench.device.platform:
         check(seconds <= H100_SECONDS, f"{seconds:.2f} s per network, of {H100_SECONDS} allowed on an H100")
@@ -55,7 +72,7 @@ def check_trainer(data_dir: str, folder: Path) -> None:
 
 
 def check_modern(data_dir: str, folder: Path) -> None:
-    settings = {"search.grammar": "modern", "training.flips": True, "training.augmentation": "full"}
+    settings = {**MODERN, "training.augmentation": "full"}
     space = NetworkSpace(load_grammar("modern"), (32, 32, 3), 10, max_flops=MODERN_FLOPS)
     networks, weights = random_networks(space, MODERN_NETWORKS), []
     for slots in 3, 1:
@@ -66,6 +83,14 @@ def check_modern(data_dir: str, folder: Path) -> None:
         weights.append([result.weights for result in results])
     same = all(weights[0]) and weights[0] == weights[1]  # a diverged training keeps none
     check(same, f"{len(networks)} modern networks end with the same weights with 3 slots and with 1")
+
+
+def check_modern_accuracy(data_dir: str, folder: Path) -> None:
+    check_start(trainer := make_trainer(data_dir, folder, MODERN))
+    (result,), seconds = train_all(trainer, [LARGE], LARGE_EPOCHS, final=True)
+    accuracy = result.test or 0
+    reached = f"{accuracy:.2%} on the test set in {LARGE_EPOCHS} epochs and {seconds:.1f} s"
+    check(accuracy >= LARGE_ACCURACY, f"a modern network reaches {reached}, of {LARGE_ACCURACY:.0%} needed")
 
 
 def check_search(data_dir: str, folder: Path) -> None:
@@ -89,10 +114,10 @@ def main() -> None:
     if not torch.cuda.is_available():
         sys.exit("gpu-check: torch sees no GPU")
     subprocess.run([*GECNN, "data", "cifar10", "--data-dir", data_dir], check=True)
-    tests = [sys.executable, "-m", "pytest", "-q", "-n", "4", "tests/test_kernels.py", "tests/test_gpu.py"]
+    tests = [sys.executable, "-m", "pytest", "-q", "-n", "4", *GPU_TESTS]
     check(subprocess.run(tests).returncode == 0, "the tests of the kernels and the GPU trainer")
     with tempfile.TemporaryDirectory() as folder:
-        for part in check_trainer, check_modern, check_search:
+        for part in check_trainer, check_modern, check_modern_accuracy, check_search:
             part(data_dir, Path(folder))
             gc.collect()
             torch.cuda.empty_cache()

@@ -6,6 +6,7 @@ usage: python -m benchmarks.training [--data-dir DIR] [--epochs 50] [--set TABLE
 import argparse
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -30,12 +31,16 @@ def make_trainer(
 
 
 def train_all(
-    trainer: Trainer, networks: list[str], epochs: int, seeds: int = 1, keep: bool = True
+    trainer: Trainer, networks: list[str], epochs: int, seeds: int = 1, keep: bool = True, final: bool = False
 ) -> tuple[list[Result], float]:
-    """The results, by network and then by seed, and the seconds per training."""
+    """The results, by network and then by seed, and the seconds per training.
+
+    A final training takes the validation images too, and is tested.
+    """
     started, results = time.perf_counter(), {}
     for key in range(len(networks) * seeds):
-        trainer.submit(Job(key, networks[key // seeds], key % seeds, epochs, keep_weights=keep))
+        job = Job(key, networks[key // seeds], key % seeds, epochs, keep_weights=keep)
+        trainer.submit(replace(job, test=final, with_validation=final))
     while trainer.busy:
         results |= {report.key: report.result for report in trainer.advance() if isinstance(report, Finished)}
     return [results[key] for key in sorted(results)], (time.perf_counter() - started) / len(results)
@@ -43,7 +48,7 @@ def train_all(
 
 def time_networks(trainer: Trainer, epochs: int) -> tuple[list[Result], float]:
     """Print the figures, and give the results and the seconds per network."""
-    print(trainer.bench.device.platform)
+    print(trainer.bench.device.platform, *(notice.text for notice in trainer.notices), sep="\n")
     print(f"first use, one epoch of each: {train_all(trainer, NETWORKS, 1)[1] * len(NETWORKS):.1f} s in all")
     results, seconds = train_all(trainer, NETWORKS, epochs)
     print(f"{seconds:.2f} s per network of {epochs} epochs")

@@ -22,6 +22,7 @@ from gecnn.storage import is_writable
 from gecnn.training.job import Finished, Job, Setup
 
 LEAST_ROOM = 2**30  # bytes; a few states of long trainings
+RECIPES = "paper", "modern"
 
 
 def examine(experiment: Experiment, checkpoint: Path, pool: Pool, stop: Stop) -> None:
@@ -101,17 +102,22 @@ def _try_devices(
     setup = Setup(experiment, load_grammar("paper"), Path(tempfile.gettempdir()))
     for seat in seats:
         pool.send(seat.rank, Start(setup, seat.gpu.entry if seat.gpu else None))
-        pool.send(seat.rank, Job(0, "", 0, 1))
-    verdicts: dict[int, tuple[bool, str]] = {}
-    while len(verdicts) < len(seats):
+        for key, recipe in enumerate(RECIPES):
+            pool.send(seat.rank, Job(key, recipe, 0, 1))
+    verdicts: dict[int, list[tuple[bool, str]]] = {seat.rank: [] for seat in seats}
+    retired: set[int] = set()
+    while any(len(found) < len(RECIPES) for rank, found in verdicts.items() if rank not in retired):
         stop.check()
         for rank, news in pool.receive(0.1):
             if isinstance(news, Signalled):
                 stop.cause = news.name
             elif isinstance(news, Retired):
-                verdicts[rank] = False, news.reason
+                verdicts[rank].append((False, news.reason))
+                retired.add(rank)
             elif isinstance(news, Finished):
                 result = news.result
                 platform = f" ({result.platform})" if result.platform else ""
-                verdicts[rank] = result.outcome is Outcome.OK, result.reason + platform
-    return [(seat, *verdicts[seat.rank]) for seat in sorted(seats, key=lambda seat: seat.rank)]
+                text = f"{RECIPES[news.key]} recipe: {result.reason}{platform}"
+                verdicts[rank].append((result.outcome is Outcome.OK, text))
+    ranked = sorted(seats, key=lambda seat: seat.rank)
+    return [(seat, *verdict) for seat in ranked for verdict in verdicts[seat.rank]]

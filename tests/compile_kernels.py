@@ -3,6 +3,8 @@
 It runs as a process of its own, since Triton decides at import whether kernels are interpreted.
 """
 
+import json
+import re
 import sys
 from dataclasses import replace
 from types import SimpleNamespace
@@ -20,7 +22,7 @@ from tests.trainers import course
 
 NETWORKS = {
     "Conv2D 64 3 relu, Conv2D 64 3, MaxPool2D 2, AvgPool2D 2, Dropout 0.5, Dense 10": FusedLearner,
-    **{f"Conv2D {n} 5 relu, MaxPooling2D 4, Dense 10": FusedLearner for n in (16, 128)},
+    **{f"Conv2D {n} 5 relu, MaxPooling2D 4, Dense 10": FusedLearner for n in (16, 32, 64, 128)},
     "Conv2D 64 1, BatchNormalization, Activation gelu, Flatten, Dense 10": PaperLearner,
 }
 launch = JITFunction.run
@@ -28,8 +30,11 @@ launch = JITFunction.run
 
 def compile_instead(kernel, *arguments, grid, warmup, **options):
     compiled = launch(kernel, *arguments, grid=grid, warmup=True, **options)
-    pool = dict(zip(kernel.arg_names, arguments, strict=False)).get("POOL", "-")
-    print(kernel.__name__, pool, len(compiled.asm["cubin"]))
+    named = dict(zip(kernel.arg_names, arguments, strict=False))
+    constants = {name: value for name, value in named.items() if name.isupper()}
+    products = sorted(set(re.findall(r"\b(wgmma|mma)\.", compiled.asm["ptx"])))
+    assert compiled.asm["cubin"]
+    print(json.dumps({"name": kernel.__name__, "products": products, **constants}))
 
 
 if __name__ == "__main__":

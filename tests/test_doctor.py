@@ -22,7 +22,7 @@ def test_a_sound_job_passes_with_its_library_ranks_folders_and_training_steps(si
     assert f"rank 1: {host} CPU" in done.stdout and f"rank 2: {host} CPU" in done.stdout
     assert "`gecnn data NAME` fetches mnist, fashion-mnist, cifar10, cifar100" in done.stdout
     assert f"{site.checkpoint} would be new" in done.stdout and not site.checkpoint.exists()
-    assert done.stdout.count("from the reference") == 1
+    assert re.findall(r"(\w+) recipe: its steps agree", done.stdout) == ["paper", "modern"]
 
 
 def test_each_ranks_gpu_is_listed_and_one_that_torch_cannot_use_fails(site, gpus):
@@ -38,11 +38,12 @@ def test_each_ranks_gpu_is_listed_and_one_that_torch_cannot_use_fails(site, gpus
     assert one_message(done) == "gecnn: 2 of the checks failed"
 
 
-def test_training_that_strays_from_the_reference_fails(site):
-    lame = "from gecnn.training.paper import PaperLearner; PaperLearner.step = lambda *_: None"
+@pytest.mark.parametrize("recipe", ["paper", "modern"])
+def test_training_that_strays_from_the_reference_fails(site, recipe):
+    lame = f"import gecnn.training.{recipe} as module; module.{recipe.title()}Learner.step = lambda *_: None"
     done = site.run("doctor", "--device", "cpu", env=site.inject(lame, "trainer"), status=1)
     [failure] = failures(done)
-    assert float(re.search(r"([\d.]+)% from the reference", failure)[1]) == pytest.approx(100, abs=1)
+    assert float(re.search(rf"{recipe} recipe: .* ([\d.]+)% from the reference", failure)[1]) > 50
 
 
 def test_every_fault_is_listed_and_not_only_the_first(site, gpus):

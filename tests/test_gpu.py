@@ -7,6 +7,9 @@ import pytest
 import torch
 
 from gecnn.records import Outcome
+from gecnn.training.device import open_device
+from gecnn.training.device_check import check_device
+from gecnn.training.fallback import Fallbacks
 from gecnn.training.job import Job
 from gecnn.training.slots import CudaSlot, Slot
 from gecnn.training.trainer import Trainer
@@ -23,6 +26,12 @@ ODD = [
     "Dense 4",
 ]
 JOBS = [Job(key, ODD[key % 5], key, 6, test=True, keep_weights=True) for key in range(10)]
+
+
+@pytest.mark.parametrize("recipe", ["paper", "modern"])
+def test_the_device_keeps_its_kernels_and_graphs(recipe):
+    device = open_device(gpu=True)
+    assert check_device(device, recipe, Fallbacks()) == (device, [])
 
 
 @both_paths
@@ -75,6 +84,16 @@ def test_memory_levels_off(tmp_path):
         results(trainer, *(replace(JOBS[key % 5], key=key, epochs=1) for key in range(60)))
         held.append(torch.cuda.memory_allocated())
     assert held[2] < held[1] + 2**22
+
+
+def test_releasing_the_pools_frees_their_memory_and_changes_no_result(tmp_path):
+    trainer = Trainer(make_setup(tmp_path), True)
+    kept = results(trainer, *JOBS)
+    torch.cuda.empty_cache()
+    held, trainer.budget = torch.cuda.memory_reserved(), 0
+    assert list(map(essence, results(trainer, *JOBS))) == list(map(essence, kept))
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() < held
 
 
 def test_a_network_too_large_for_the_gpu_fails_and_spares_its_neighbours(tmp_path):

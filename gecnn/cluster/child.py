@@ -8,10 +8,10 @@ from multiprocessing.connection import Connection
 
 from gecnn.cluster.messages import Fault, Halt, Ready, Start
 from gecnn.errors import GecnnError
+from gecnn.training.fallback import is_out_of_memory, one_line
 from gecnn.training.job import Evaluator
 
 PR_SET_PDEATHSIG = 1
-NO_MEMORY = ("out of memory", "allocate memory", "bad_alloc", "ALLOC_FAILED")  # each library has its words
 
 
 def open_evaluator(start: Start) -> Evaluator:
@@ -23,9 +23,9 @@ def open_evaluator(start: Start) -> Evaluator:
         from gecnn.training.trainer import Trainer
 
         return Trainer(start.setup, start.gpu is not None)
-    from gecnn.training.examiner import Examiner
+    from gecnn.training.device_check import DeviceCheck
 
-    return Examiner(start.gpu is not None)
+    return DeviceCheck(start.gpu is not None)
 
 
 def work(pipe: Connection, evaluator: Evaluator) -> None:
@@ -41,8 +41,8 @@ def work(pipe: Connection, evaluator: Evaluator) -> None:
 
 
 def diagnose(error: Exception, ready: bool) -> Fault:
-    kind, text = type(error).__name__, " ".join(str(error).split())[:300]
-    if "MemoryError" in kind or any(words in text for words in NO_MEMORY):
+    kind, text = type(error).__name__, one_line(error)
+    if is_out_of_memory(error):
         return Fault(f"out of memory: {text or kind}", blameless=not ready)
     if isinstance(error, GecnnError):
         return Fault(text, blameless=True)

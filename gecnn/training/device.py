@@ -21,6 +21,7 @@ class Device:
     precision: torch.dtype
     kernels: bool  # whether the Triton kernels are used
     platform: str  # the hardware and the versions on which results depend
+    graphs: bool = False  # whether CUDA graphs are used
 
 
 def open_device(gpu: bool, plain: bool = False) -> Device:
@@ -43,4 +44,5 @@ def open_device(gpu: bool, plain: bool = False) -> Device:
     torch.backends.cudnn.allow_tf32 = False  # the test set is scored as an exported model would score it
     half = not plain and torch.cuda.get_device_capability() >= BFLOAT16
     description = f"{torch.cuda.get_device_name()}, {versions}, cuDNN {torch.backends.cudnn.version()}"
-    return Device(torch.device("cuda"), torch.bfloat16 if half else torch.float32, half, description)
+    precision = torch.bfloat16 if half else torch.float32
+    return Device(torch.device("cuda"), precision, half, description, graphs=True)

@@ -17,7 +17,9 @@ from gecnn.training.kernels.patches import COLUMNS, gather
 from gecnn.training.kernels.sums import column_sums
 from gecnn.training.kernels.tail import Tail
 
-TILE, WARPS = 4096, 8  # values per program, which holds three such tiles in its registers
+# Windows per program. From 64 rows on, Hopper multiplies by `wgmma`, whose small shapes Triton can
+# get wrong (its issues 10486 and 11366).
+ROWS, WARPS = 32, 8
 PARTIAL_SUMS = 128  # the most programs along the windows in the backward pass; each leaves a row to add up
 SIZES = ["count", "height", "width", "channels", "tall", "wide", "down", "across"]
 SIZES += ["rows", "columns", "top", "left", "code"]
@@ -114,10 +116,10 @@ class _Stem(torch.autograd.Function):
         output, count = images.new_empty(batch, down, across, filters), batch * down * across
         winners = torch.empty_like(output, dtype=tail.index)
         lanes = min(128, max(16, triton.next_power_of_2(filters)))
-        windows, pooling = min(64, TILE // lanes), (down, across, rows, columns, top, left)
+        pooling = down, across, rows, columns, top, left
         ctx.sizes = count, *images.shape[1:], *size, *pooling, CODES[tail.activation]
-        ctx.sizes += filters, length, windows, lanes
-        ctx.grid = triton.cdiv(count, windows), triton.cdiv(filters, lanes)
+        ctx.sizes += filters, length, ROWS, lanes
+        ctx.grid = triton.cdiv(count, ROWS), triton.cdiv(filters, lanes)
         stem_kernel[ctx.grid](images, weight, bias, output, winners, *ctx.sizes, False, num_warps=WARPS)
         ctx.save_for_backward(images, output, winners)
         return output

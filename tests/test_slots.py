@@ -1,0 +1,125 @@
+"""A GPU's slots and trainer, against the stand-in for torch.cuda."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gecnn.network.assembly import assemble
+from gecnn.records import Outcome
+from gecnn.training.fallback import Attempt, Fallbacks, graph_of
+from gecnn.training.job import Finished, Job, Notice
+from gecnn.training.paper import PaperLearner
+from gecnn.training.slots import CudaSlot
+from gecnn.training.trainer import Trainer
+from tests import mock_cuda
+from tests.trainers import DROPOUT, essence, in_pieces, make_setup, patterns, results
+
+cuda = mock_cuda.cuda  # fixture
+pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
+both_versions = pytest.mark.parametrize("cuda", ["2.11.0+cu128", "2.14.1"], indirect=True)
+MODERN = {"training.recipe": "modern", "training.augmentation": "full", "training.flips": True}
+JOBS = [Job(key, DROPOUT, key, 2, test=True, keep_weights=True) for key in range(3)]
+
+
+@pytest.fixture(autouse=True)
+def unchecked(monkeypatch):
+    """tests/test_device_check.py has the check."""
+    monkeypatch.setattr("gecnn.training.trainer.check_device", lambda device, *_: (device, []))
+
+
+def small_setup(folder, settings=None):
+    splits = [patterns(count, count) for count in (75, 20, 8)]
+    return make_setup(folder, {"training.batch_size": 8, "cluster.slots": 2, **(settings or {})}, splits)
+
+
+def test_a_capture_has_no_effect_and_a_replay_repeats_it_without_python(cuda):
+    slot, total, amounts = CudaSlot(), torch.zeros(()), [1, 10]
+    with slot.selected():
+        replay = slot.compile(lambda: total.add_(amounts.pop()), lambda: None, None)
+        assert total == 0
+        replay(), replay()
+    assert total == 20
+
+
+@both_versions
+@pytest.mark.parametrize("settings", [{}, MODERN], ids=["paper", "modern"])
+def test_graphs_in_reused_slots_give_the_results_of_eager_steps(cuda, tmp_path, settings):
+    setup = small_setup(tmp_path, settings)
+    replayed, captures = results(Trainer(setup, True), *JOBS), cuda.captures
+    cuda.device = replace(cuda.device, graphs=False)
+    assert list(map(essence, results(Trainer(setup, True), *JOBS))) == list(map(essence, replayed))
+    assert len({result.weights for result in replayed}) == len(JOBS)
+    assert cuda.captures == captures > 3 * len(JOBS)
+
+
+def test_a_training_in_pieces_ends_with_the_same_weights(cuda, tmp_path):
+    setup = small_setup(tmp_path)
+    result, pieces = in_pieces(setup, JOBS[0], True, turns=2)
+    assert pieces and essence(result) == essence(results(Trainer(setup, True), JOBS[0])[0])
+
+
+def test_a_network_that_cannot_be_captured_trains_alike_in_the_next_process(cuda, tmp_path, monkeypatch):
+    setup, attempts, step = small_setup(tmp_path), [], PaperLearner.step
+    expected = essence(results(Trainer(setup, True), JOBS[0])[0])
+    monkeypatch.setattr(PaperLearner, "step", lambda self, batch: (step(self, batch), self.steps.item()))
+    with pytest.raises(RuntimeError, match="stream is capturing"):
+        results(Trainer(setup, True, fallbacks=Fallbacks(send=attempts.append)), JOBS[0])
+    cuda.end_capture()  # as the process's end does
+    graph = graph_of(assemble([DROPOUT], (13, 10, 3), 4).text)
+    assert attempts[-1] == Attempt(graph)
+    trainer, reports = Trainer(setup, True, fallbacks=Fallbacks({graph: "crashed: so"})), []
+    trainer.submit(JOBS[0])
+    while trainer.busy:
+        reports += trainer.advance()
+    assert [essence(report.result) for report in reports if isinstance(report, Finished)] == [expected]
+    assert [report.text for report in reports if isinstance(report, Notice)] == [
+        f"training without {graph}, which is slower: its capture crashed: so"
+    ]
+    monkeypatch.setattr(PaperLearner, "step", step)
+    captures = cuda.captures
+    results(trainer, replace(JOBS[0], source="Dense 4"))
+    assert cuda.captures > captures
+
+
+def widening(widths, epochs=1):
+    text = "Conv2D {} 1 relu, GlobalAveragePooling2D, Dense 4"
+    return [Job(width, text.format(width), 0, epochs, keep_weights=True) for width in widths]
+
+
+def memory_setup(folder):
+    settings = {**MODERN, "training.augmentation": "off", "training.batch_size": 16}
+    return make_setup(folder, {**settings, "cluster.slots": 3}, [patterns(16, 0)] * 3)
+
+
+@both_versions
+def test_pools_that_would_outgrow_the_card_are_released_and_change_no_result(cuda, tmp_path):
+    setup, jobs = memory_setup(tmp_path), widening(range(40, 64, 2))
+    roomy = results(Trainer(setup, True), *jobs)
+    assert cuda.flushes == 1  # at the start: a card with room never waits for memory to be freed
+    cuda.pools.clear()  # as the process's end does
+    cuda.capacity = cuda.peak // 2
+    assert list(map(essence, results(Trainer(setup, True), *jobs))) == list(map(essence, roomy))
+    assert {result.outcome for result in roomy} == {Outcome.OK}
+
+
+def test_a_job_waits_for_the_memory_that_a_busy_slot_has_inherited(cuda, tmp_path):
+    cuda.capacity = 2**23
+    trainer, most = Trainer(memory_setup(tmp_path), True), 0
+    results(trainer, *widening([190]))
+    for job in *widening([4], epochs=6), *widening([191]):
+        trainer.submit(job)
+    while trainer.busy:
+        trainer.advance()
+        most = max(most, len(trainer.occupants))
+    assert most == 1 and cuda.flushes <= 3  # and not in every turn of its wait
+
+
+def test_trainings_that_fit_together_run_together(cuda, tmp_path):
+    trainer, most = Trainer(memory_setup(tmp_path), True), 0
+    for job in widening([4, 5, 6], epochs=6):
+        trainer.submit(job)
+    while trainer.busy:
+        trainer.advance()
+        most = max(most, len(trainer.occupants))
+    assert most == 3
