@@ -92,7 +92,9 @@ check_sif() {
         ln gecnn.sif "$image" 2>/dev/null || cp gecnn.sif "$image"
         "${user[@]}" test -w /dev/fuse || options=(--unsquash)
     fi
-    "$@" "${user[@]}" env "APPTAINER_TMPDIR=$scratch/tmp" "APPTAINER_CONFIGDIR=$scratch/tmp/config" \
+    # With what a cluster's modules leave in the environment, which must not reach the image.
+    "$@" "${user[@]}" env CC=/host/cc PYTHONHOME=/host/python \
+        "APPTAINER_TMPDIR=$scratch/tmp" "APPTAINER_CONFIGDIR=$scratch/tmp/config" \
         apptainer exec "${options[@]}" --no-mount cwd --pwd / --home "$scratch/home:/home/user" \
         --bind "$scratch/tmp:/tmp" "$image" "${CHECK[@]}"
     echo "built gecnn.sif"

@@ -11,9 +11,10 @@ export MPIR_CVAR_CH4_CMA_ENABLE=0 UCX_POSIX_USE_PROC_LINK=n
 # Triton's cache belongs in the home, where later jobs find it. Failing that it goes under /tmp, but never
 # into a folder of another user's, since it holds code. The `test` built into Apptainer's shell
 # takes every folder for read-only.
-if [ -z "${TRITON_CACHE_DIR:-}" ] && ! env test -w "${HOME:-}"; then
-    TRITON_CACHE_DIR=/tmp/gecnn-triton-$(id -u)
-    mkdir -m 700 "$TRITON_CACHE_DIR" 2>/dev/null || true
-    [ "$(stat -c %u "$TRITON_CACHE_DIR" 2>/dev/null)" = "$(id -u)" ] || TRITON_CACHE_DIR=$(mktemp -d -p /tmp)
-    export TRITON_CACHE_DIR
+# The user's TRITON_CACHE_DIR, which Apptainer hides from this script, overrides TRITON_HOME.
+if [ -z "${TRITON_HOME:-}" ] && ! env test -w "${HOME:-}"; then
+    TRITON_HOME=/tmp/gecnn-triton-$(id -u)
+    mkdir -m 700 "$TRITON_HOME" 2>/dev/null || true
+    [ "$(stat -c %u "$TRITON_HOME" 2>/dev/null)" = "$(id -u)" ] || TRITON_HOME=$(mktemp -d -p /tmp)
+    export TRITON_HOME
 fi
