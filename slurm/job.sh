@@ -20,6 +20,9 @@ read_site() {
     read -ra launcher <<<"${GECNN_LAUNCHER:-}"
     read -ra modules <<<"${GECNN_MODULES:-}"
     if ((${#modules[@]})); then
+        # A job submitted with --export may lack the `module` function that a login shell defines.
+        # shellcheck source=/dev/null
+        command -v module >/dev/null || source /etc/profile
         module load "${modules[@]}" || refuse "cannot load ${modules[*]}; check GECNN_MODULES in $here/site.sh"
     fi
 }
@@ -49,11 +52,15 @@ use_image() {
         start=("${container[@]}" mpirun -n "$ranks")
     else # the image's own mpirun cannot reach other nodes
         ((${#launcher[@]})) || launcher=(srun --mpi=pmi2)
+        # Hydra would copy this node's GPU list to every node, and a container cannot see its own node's.
+        export HYDRA_ENV=none
         start=("${launcher[@]}" -n "$ranks" "${container[@]}")
     fi
 }
 
 tune_launcher() {
+    # srun, also when mpirun calls it, would obey `sbatch --export` and drop the PATH and the site settings.
+    export SLURM_EXPORT_ENV=ALL PATH
     # A rank shares its cores with its trainer, so Open MPI (4, then 5) must not pin it to one.
     export OMPI_MCA_hwloc_base_binding_policy=none PRTE_MCA_hwloc_default_binding_policy=none
     if [[ ${launcher[0]:-} == ?(*/)srun ]]; then
@@ -67,6 +74,30 @@ tune_launcher() {
         export SLURM_CPU_BIND=none
         ((nodes > 1)) || export HYDRA_LAUNCHER=fork
     fi
+}
+
+# Sets `job_id` and `array_task`. One task of an array has the id of the whole array, so a task is addressed
+# as ARRAY_TASK. The SLURM_ARRAY variables would not do: a job that a task submits inherits them.
+identify_job() {
+    local pattern="JobId=$SLURM_JOB_ID ArrayJobId=([0-9]+) ArrayTaskId=([0-9]+) "
+    job_id=$SLURM_JOB_ID array_task=
+    if [[ $(scontrol show job "$SLURM_JOB_ID") =~ $pattern ]]; then
+        job_id=${BASH_REMATCH[1]}_${BASH_REMATCH[2]} array_task=${BASH_REMATCH[2]}
+    fi
+}
+
+# Sets `arguments`, those of `gecnn evolve`. Of two equal options the later one counts, so the user's wins.
+build_arguments() {
+    arguments=("$1" --checkpoint "runs/$1${array_task:+/%a}/checkpoint.h5" "${@:2}")
+    [[ -n $array_task ]] || return 0
+    local index checkpoint
+    for index in "${!arguments[@]}"; do
+        [[ ${arguments[index]} == --checkpoint ]] && checkpoint=${arguments[index + 1]}
+        [[ ${arguments[index]} == --checkpoint=* ]] && checkpoint=${arguments[index]}
+    done
+    # Tasks that share a checkpoint continue one search, whose seed cannot change.
+    [[ $checkpoint == *%a* ]] && arguments=("$1" --seed %a "${arguments[@]:1}")
+    arguments=("${arguments[@]//%a/$array_task}")
 }
 
 # Whether a process has a handler for SIGUSR1. Until then the signal would kill it.
@@ -96,8 +127,7 @@ run_search() {
     trap 'rm -rf "$roll"' EXIT
     # shellcheck disable=SC2016 # expanded by the rank's shell
     local enrol=(sh -c '[ ! -d "$0" ] || : >"$0/$(uname -n).$$"; exec "$@"' "$roll")
-    # Of two --checkpoint options the later one counts, so the user's wins.
-    "${start[@]}" "${enrol[@]}" gecnn evolve "$1" --checkpoint "runs/$1/checkpoint.h5" "${@:2}" &
+    "${start[@]}" "${enrol[@]}" gecnn evolve "${arguments[@]}" &
     search=$!
     # Not `wait`, which would sleep through a signal that came just before it.
     while [[ -z ${warned:-}${terminated:-} ]] && kill -0 "$search" 2>/dev/null; do sleep 0.5; done
@@ -114,7 +144,7 @@ run_search() {
 should_requeue() {
     local job
     ((status != 0 && status != 2)) || return 1
-    job=$(scontrol show job "$SLURM_JOB_ID")
+    job=$(scontrol show job "$job_id")
     # Slurm has already cancelled or requeued it, and `scontrol requeue` would revive a cancelled job.
     [[ $job =~ JobState=([A-Z_]+) && ${BASH_REMATCH[1]} != RUNNING ]] && return 1
     # Pre-emption's grace time begins with SIGTERM to the launcher's tasks, which then end with any status.
@@ -129,14 +159,16 @@ nodes=$SLURM_JOB_NUM_NODES
 ranks=${SLURM_NTASKS:-$((nodes * ${SLURM_NTASKS_PER_NODE:-1}))}
 restarts=${SLURM_RESTART_COUNT:-0}
 
+identify_job
+build_arguments "$@"
 read_site
 if [[ -n ${GECNN_IMAGE:-} ]]; then use_image; else use_venv; fi
 tune_launcher
-say "start $((restarts + 1)) on $SLURM_JOB_NODELIST: ${start[*]} gecnn evolve $*"
+say "start $((restarts + 1)) on $SLURM_JOB_NODELIST: ${start[*]} gecnn evolve ${arguments[*]}"
 if ((ranks / nodes <= ${SLURM_GPUS_ON_NODE:-0})); then
     say "some GPUs will have no worker; submit with --ntasks-per-node=$((SLURM_GPUS_ON_NODE + 1))"
 fi
-run_search "$@"
+run_search
 # A launcher may report a rank that it tidied away in place of the master's 75.
 [[ -n ${warned:-} ]] && ((status > 2)) && status=75
 
@@ -144,7 +176,7 @@ if ! should_requeue; then
     say "ended with status $status"
 elif ((restarts < requeues)); then
     say "stopped with status $status; requeueing"
-    scontrol requeue "$SLURM_JOB_ID" || say "Slurm will not requeue this job; submit it again to go on"
+    scontrol requeue "$job_id" || say "Slurm will not requeue this job; submit it again to go on"
 else
     say "stopped after $restarts restarts, the limit of GECNN_REQUEUES; submit it again to go on"
 fi

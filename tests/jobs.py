@@ -12,6 +12,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import pytest
 
 from gecnn.checkpoint.file import load
@@ -136,9 +137,10 @@ class Site:
         folder = self.folder / "injected"
         folder.mkdir(exist_ok=True)
         (folder / "sitecustomize.py").write_text(
-            "import os, signal, sys, time\n"
-            "rank = int(os.environ.get('PMI_RANK') or os.environ.get('OMPI_COMM_WORLD_RANK', 0))\n"
+            "import os, psutil, signal, sys, time\n"
             "trainer = 'gecnn.cluster.child' in ' '.join(sys.orig_argv)\n"
+            "_env = psutil.Process(os.getppid()).environ() if trainer else os.environ\n"
+            "rank = int(_env.get('PMI_RANK') or _env.get('OMPI_COMM_WORLD_RANK', 0))\n"
             f"if {where}:\n{textwrap.indent(textwrap.dedent(code), '    ')}\n"
         )
         path = os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
@@ -146,16 +148,13 @@ class Site:
 
     def members(self):
         found = []
-        for entry in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                pairs = (
-                    pair.partition("=") for pair in os.fsdecode((entry / "environ").read_bytes()).split("\0")
-                )
-                env = {name: value for name, _, value in pairs}
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                env = process.environ()
                 if env.get(MARK) == str(self.folder):
                     rank = env.get("PMI_RANK") or env.get("OMPI_COMM_WORLD_RANK")
-                    trainer = b"gecnn.cluster.child" in (entry / "cmdline").read_bytes()
-                    found.append(Member(int(entry.name), int(rank) if rank else None, trainer))
+                    trainer = "gecnn.cluster.child" in " ".join(process.cmdline())
+                    found.append(Member(process.pid, int(rank) if rank else None, trainer))
         return sorted(found, key=lambda member: member.pid)
 
     def rank(self, number):

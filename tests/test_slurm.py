@@ -1,7 +1,10 @@
 """The shipped sbatch scripts under a real Slurm of two nodes. Their GPUs are pretended, so cores train."""
 
+import copy
+import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -11,6 +14,7 @@ from pathlib import Path
 import pytest
 
 from gecnn.checkpoint.file import load
+from tests import jobs
 from tests.conftest import require
 from tests.support import TINY, finish, history, offline, start
 
@@ -19,14 +23,22 @@ SMALL = [*TINY, "--data", "fashion-sample", "--runs", "1", "--retrain", "1"]
 SEARCH = [*SMALL, "--evaluations", "80"]
 ENDLESS = [*SMALL, "--evaluations", "100000"]
 SRUN = {"GECNN_LAUNCHER": "srun --mpi=pmi2"}
+MPIRUN = Path(sys.executable).with_name("mpirun")
+
+gpus = jobs.gpus  # a fixture
 
 
 class Job:
-    def __init__(self, slurm, folder, name, arguments, options=(), env=None):
+    def __init__(self, slurm, folder, name, arguments, options=(), env=None, scripts=ROOT / "slurm"):
         self.slurm, self.folder, self.runs = slurm, folder, folder / "runs" / name
-        script = os.path.relpath(ROOT / "slurm" / f"{name}.sbatch", folder.parent)
+        script = os.path.relpath(scripts / f"{name}.sbatch", folder.parent)
         sbatch = ["sbatch", "--parsable", "--ntasks-per-node=2", "--chdir", folder, *options]
         self.id = slurm(*sbatch, script, *arguments, cwd=folder.parent, env=env).strip()
+
+    def array_task(self, number):
+        task = copy.copy(self)
+        task.id, task.runs = f"{self.id}_{number}", self.runs / str(number)
+        return task
 
     @property
     def log(self):
@@ -85,9 +97,11 @@ def slurm(tmp_path_factory):
     if not (ROOT / ".venv").exists():
         usual["GECNN_VENV"] = sys.prefix
 
-    def run(*command, cwd=home, env=None):
+    def run(*command, cwd=home, env=None, stdin=None):
         entered = ["nsenter", f"--net=/proc/{cluster.pid}/ns/net", *command]
-        return subprocess.check_output(entered, cwd=cwd, env=usual | (env or {}), text=True)
+        return subprocess.check_output(
+            entered, cwd=cwd, env=usual | (env or {}), input=stdin, text=True, timeout=120
+        )
 
     yield run
     finish(cluster)
@@ -167,3 +181,133 @@ def test_a_job_under_srun_comes_back_after_the_notice_of_preemption(submit):
     assert "stopped by SIGTERM" in job.log and "requeueing" in job.log
     # The script goes by this field, so it must not outlive the pre-emption.
     assert job.field("PreemptTime") == "None"
+
+
+def test_array_tasks_have_their_own_seeds_and_checkpoints_and_requeue_alone(submit):
+    array = submit("mnist", *ENDLESS, options=["--array=3-4"])
+    first, last = array.array_task(3), array.array_task(4)  # the last has the id of the whole array
+    for task, seed in (first, 3), (last, 4):
+        task.wait_for((task.runs / "checkpoint.h5").exists)
+        assert load(task.runs / "checkpoint.h5").experiment.search.seed == seed
+    last.warn()
+    last.wait_for(lambda: last.field("Restarts") == "1")
+    assert (first.field("JobState"), first.field("Restarts")) == ("RUNNING", "0")
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (["--checkpoint", "s%a.h5"], "--seed 7 --checkpoint runs/mnist/7/checkpoint.h5 --checkpoint s7.h5"),
+        (["--checkpoint=one.h5"], "--checkpoint runs/mnist/7/checkpoint.h5 --checkpoint=one.h5"),
+    ],
+)
+def test_an_array_task_gets_a_seed_only_with_a_checkpoint_of_its_own(submit, given, expected):
+    task = submit("mnist", *given, options=["--array=7"], env={"GECNN_LAUNCHER": "true"}).array_task(7)
+    task.await_start(1)
+    assert f"gecnn evolve mnist {expected}\n" in task.log
+
+
+@pytest.mark.parametrize(("export", "launcher"), [("NONE", "srun --mpi=pmi2"), ("HOME,A=1", "mpirun")])
+def test_the_ranks_get_the_site_settings_whatever_sbatch_exports(submit, tmp_path, export, launcher):
+    scripts = shutil.copytree(ROOT / "slurm", tmp_path / "slurm")
+    (scripts / "site.sh").write_text(f"export GECNN_VENV='{sys.prefix}' GECNN_LAUNCHER='{launcher}'")
+    options = ["--nodes=2", "--ntasks-per-node=1", f"--export={export}"]
+    job = submit("mnist", "--grammar", "absent.bnf", options=options, scripts=scripts)
+    assert job.outcome() == ("FAILED", 2, 0), job.log
+    assert re.search("^gecnn: .*absent.bnf", job.log, re.MULTILINE), job.log
+
+
+def scored(folder, *words):
+    """The shell command of a search without torch, whose calls.log shows where each word was scored."""
+    folder.mkdir(exist_ok=True)
+    (folder / "words.bnf").write_text("<word> ::= " + " | ".join(f"'{word}'" for word in words))
+    settings = {"search.grammar": "words.bnf", "search.engine": "random"}
+    return shlex.join(map(str, [*jobs.SCORED, json.dumps(settings), "checkpoint.h5"]))
+
+
+def trainers(folder):
+    """The host, rank and GPU of each trainer that scored something."""
+    return {tuple(json.loads(line)[1:]) for line in (folder / "calls.log").read_text().splitlines()}
+
+
+def submit_and_await_start(slurm, *options, **more):
+    job = slurm("sbatch", "--parsable", *options, **more).strip()
+    jobs.until(lambda: not slurm("squeue", "--noheader", "--states=PENDING", "--job", job), "the job's start")
+    return job
+
+
+@pytest.mark.parametrize(
+    ("busy", "option", "prefix", "node1", "node2"),
+    [
+        (range(3), "--gpus-per-node=2", "", "34", "01"),
+        (range(1, 8), "--gpus=3", "", "0", "01"),
+        (range(1), "--gpus-per-node=4", "CUDA_VISIBLE_DEVICES=2,3", "23", "23"),
+    ],
+    ids=["other numbers on each node", "fewer on the first node", "narrowed by the user"],
+)
+def test_under_hydra_each_node_uses_its_own_gpus(slurm, gpus, tmp_path, busy, option, prefix, node1, node2):
+    # Slurm hands out the lowest numbers, so a placeholder takes those below the busy ones for a moment.
+    placeholder, other = (
+        submit_and_await_start(slurm, "--nodelist=node1", f"--gpus-per-node={count}", "--wrap=sleep 600")
+        for count in (busy.start, len(busy))
+    )
+    slurm("scancel", placeholder)
+    launch = shlex.join([str(MPIRUN), "-n", "6", *jobs.on_each_rank("export FAKE_FIRST=$((RANK / 3 * 16))")])
+    search = scored(tmp_path, *(f"word{number}" for number in range(16)))
+    options = "--nodes=2", "--ntasks-per-node=3", option, f"--wrap={prefix} {launch} {search}"
+    job = submit_and_await_start(slurm, *options, cwd=tmp_path, env=gpus(8))
+    jobs.until(lambda: job not in slurm("squeue", "--format=%i"), "the job's end")
+    slurm("scancel", other)
+    expected = {("node1", gpu) for gpu in node1} | {("node2", gpu) for gpu in node2}
+    assert {(host, gpu) for host, _, gpu in trainers(tmp_path)} == expected
+
+
+def srun_pty(slurm, folder, *arguments, typed=""):
+    """`script` supplies the terminal, without which srun ignores --pty."""
+    srun = shlex.join(["srun", "-n", "3", "--pty", *arguments])
+    return slurm(
+        "script", "--quiet", "--return", "--command", srun, "/dev/null", cwd=folder, stdin=typed + "\n"
+    )
+
+
+def ranks(folder):
+    return {rank for _, rank, _ in trainers(folder)}
+
+
+@pytest.mark.parametrize("mpi", ["none", "pmi2", "pmix"])
+def test_a_command_typed_in_an_srun_shell_runs_alone(slurm, tmp_path, mpi):
+    typed = f"{scored(tmp_path, 'a', 'mpi')}; exit"
+    srun_pty(slurm, tmp_path, f"--mpi={mpi}", "bash", "--norc", typed=typed)
+    assert {c.network: c.result.fitness for c in load(tmp_path / "checkpoint.h5").candidates} == {
+        "a": 1,
+        "mpi": 1,
+    }
+
+
+def test_launchers_and_sbatch_work_from_an_srun_shell(slurm, tmp_path):
+    commands = {
+        "mpirun": f"SLURM_OVERLAP=1 {MPIRUN} -n 3 sh search.sh",
+        "fork": f"{MPIRUN} -launcher fork -n 3 sh search.sh",
+        "srun": "srun --overlap --mpi=pmi2 -n 3 sh search.sh",
+        "sbatch": "sbatch --wait --wrap 'sh search.sh'",
+    }
+    for name, command in commands.items():
+        search = scored(tmp_path / name, *"abcdef")
+        (tmp_path / name / "search.sh").write_text(search)
+        (tmp_path / name / "launch.sh").write_text(command)
+    typed = f"for name in {' '.join(commands)}; do (cd $name && sh launch.sh </dev/null); done; exit"
+    srun_pty(slurm, tmp_path, "--mpi=pmi2", "bash", "--norc", typed=typed)
+    found = {name: ranks(tmp_path / name) for name in commands}
+    assert found == {"mpirun": {1, 2}, "fork": {1, 2}, "srun": {1, 2}, "sbatch": {0}}
+
+
+def test_srun_with_a_terminal_still_launches_a_wrapper_script(slurm, tmp_path):
+    (tmp_path / "wrapper.sh").write_text(f"{scored(tmp_path, *'abcdef')}\necho done")
+    srun_pty(slurm, tmp_path, "--mpi=pmi2", "bash", "wrapper.sh")
+    assert ranks(tmp_path) == {1, 2}
+
+
+def test_srun_without_mpi_support_is_refused_from_an_srun_shell(slurm, tmp_path):
+    typed = f"srun --overlap --mpi=none -n 3 {scored(tmp_path, 'a')}; exit 0"
+    out = srun_pty(slurm, tmp_path, "--mpi=none", "bash", "--norc", typed=typed)
+    assert "it started 3 ranks (SLURM_STEP_NUM_TASKS)" in out

@@ -1,9 +1,14 @@
 """What an MPI launcher says of this process, read without loading an MPI library."""
 
 import atexit
+import contextlib
 import os
+import re
 import signal
 import sys
+from collections.abc import Mapping
+
+import psutil
 
 PARENT = os.getppid()  # the launcher, or its agent on this node
 
@@ -14,20 +19,54 @@ VARIABLES = (
     ("PMI_SIZE", "PMI_RANK"),
     ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID"),
 )
+# Only an mpirun sets these: Open MPI's, and MPICH's Hydra, whose other variables srun sets too.
+MPIRUN_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "MPI_LOCALNRANKS")
+# The variables that make a process a rank of a job, without the user's settings of the MPI library.
+RANK_VARIABLE = re.compile(
+    r"PMI_|PMIX_(?!MCA_|INSTALL_PREFIX)|MPI_LOCAL|HYDI_"
+    r"|OMPI_(COMM_WORLD_|APP_CTX_|NUM_APP_CTX|FIRST_RANKS|UNIVERSE_SIZE|MCA_(ess|orte_|pmix))"
+    r"|SLURM_(STEP_?ID|STEP_NUM_TASKS|PROCID)"
+)
+
+
+def environment_without_launcher() -> dict[str, str]:
+    """For a child process, which would otherwise join the job under this process's rank if it loaded MPI."""
+    return {name: value for name, value in os.environ.items() if not RANK_VARIABLE.match(name)}
+
+
+def _started_from_srun_shell() -> bool:
+    """Whether the rank variables were only inherited from the shell of `srun --pty`.
+
+    That holds for a command typed there, and for a command in a batch script submitted from there.
+    """
+    if "SLURM_PTY_PORT" not in os.environ or any(name in os.environ for name in MPIRUN_VARIABLES):
+        return False
+    task = int(os.environ["SLURM_TASK_PID"])
+    with contextlib.suppress(ProcessLookupError, psutil.NoSuchProcess):  # a container may hide the task
+        if os.getsid(task) == task:  # the task with the terminal
+            # An interactive shell gives each command its own process group, and a wrapper script does not.
+            return os.getpgrp() != task or hasattr(sys, "ps1")  # ps1 marks Python's own prompt
+        return any(word.endswith("/slurm_script") for word in psutil.Process(task).cmdline())
+    return False
+
+
+def _own_environment() -> Mapping[str, str]:
+    return environment_without_launcher() if _started_from_srun_shell() else os.environ
 
 
 def announced() -> tuple[str, int, int]:
     """The variable that gives the number of ranks, that number, and this process's rank."""
+    environment = _own_environment()
     for size, rank in VARIABLES:
-        if os.environ.get(size, "").isdigit():
-            return size, int(os.environ[size]), int(os.environ.get(rank, 0))
-    return "", 1, int(os.environ.get("PMIX_RANK", 0))
+        if environment.get(size, "").isdigit():
+            return size, int(environment[size]), int(environment.get(rank, 0))
+    return "", 1, int(environment.get("PMIX_RANK", 0))
 
 
 def launched() -> bool:
     """Whether there may be other ranks. Some PMIx launchers give no size."""
     variable, size, _ = announced()
-    return size > 1 or (not variable and "PMIX_RANK" in os.environ)
+    return size > 1 or (not variable and "PMIX_RANK" in _own_environment())
 
 
 @atexit.register

@@ -17,7 +17,7 @@ import mpi4py
 
 from gecnn.cluster.launcher import PARENT, announced
 from gecnn.cluster.messages import News, Order, Pool, Signalled, Start
-from gecnn.cluster.placement import Seat, take_seat, visible_gpus
+from gecnn.cluster.placement import Seat, restore_allocated_gpus, take_seat, visible_gpus
 from gecnn.cluster.signals import Stop
 from gecnn.cluster.supervisor import Supervisor
 from gecnn.cluster.watchdog import Watchdog
@@ -61,6 +61,7 @@ def library() -> str:
 def join() -> int:
     """Initialise MPI if need be, and give the number of ranks."""
     variable, size, _ = announced()
+    restore_allocated_gpus()  # first, since a CUDA-aware MPI initialises the driver
     if not MPI.Is_initialized():
         only_pmix = "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
         if only_pmix and MPI.get_vendor()[0] == "MPICH" and "pmix" not in MPI.Get_library_version().lower():

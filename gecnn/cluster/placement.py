@@ -1,10 +1,16 @@
 """Binds each worker to one GPU, through the CUDA driver and without importing torch."""
 
+import contextlib
 import ctypes
 import os
 import socket
 from collections.abc import Iterable
 from dataclasses import dataclass
+
+import psutil
+
+# Slurm lists a node's GPUs in each of these.
+GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,33 @@ class Seat:
 
     def __str__(self) -> str:
         return f"{self.host} GPU {self.gpu.entry}" if self.gpu else f"{self.host} CPU"
+
+
+def restore_allocated_gpus() -> None:
+    """Undo Hydra's copying of the first node's GPU lists to the other nodes of a Slurm job.
+
+    Hydra is the mpirun of MPICH and Intel MPI. Its proxy is the Slurm task of each node, so the proxy's
+    environment still has that node's lists. Call this before anything initialises the CUDA driver.
+    """
+    has_gpus = "SLURM_JOB_GPUS" in os.environ or "SLURM_STEP_GPUS" in os.environ
+    if not has_gpus or os.environ.get("SLURM_JOB_NUM_NODES", "1") == "1":
+        return
+    with contextlib.suppress(psutil.Error):  # a container may hide the proxy
+        task = psutil.Process(int(os.environ["SLURM_TASK_PID"]))
+        if not task.name().startswith("hydra"):
+            return
+        allocated = task.environ()
+        for name in GPU_VARIABLES:
+            if name in os.environ and not _chosen_by_user(os.environ[name], allocated.get(name, "")):
+                os.environ[name] = allocated.get(name, "")
+
+
+def _chosen_by_user(inherited: str, allocated: str) -> bool:
+    """Whether a list picks some of this node's GPUs, and is not just the list of a first node with fewer."""
+    entries, first_node = (
+        set(text.split(",")) - {""} for text in (inherited, os.environ.get("SLURM_JOB_GPUS", ""))
+    )
+    return entries <= set(allocated.split(",")) and not (first_node and len(entries) == len(first_node))
 
 
 def visible_gpus() -> list[Gpu]:

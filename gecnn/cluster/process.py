@@ -7,8 +7,10 @@ import signal
 import subprocess
 import sys
 from multiprocessing import Pipe
-from pathlib import Path
 
+import psutil
+
+from gecnn.cluster.launcher import environment_without_launcher
 from gecnn.cluster.messages import Fault, Halt, Ready, Start
 from gecnn.cluster.signals import STOPS
 from gecnn.cluster.watchdog import Watchdog
@@ -47,7 +49,7 @@ class TrainerProcess:
                 command,
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env={**os.environ, **ENVIRONMENT, "CUDA_VISIBLE_DEVICES": start.gpu or ""},
+                env=environment_without_launcher() | ENVIRONMENT | {"CUDA_VISIBLE_DEVICES": start.gpu or ""},
             )
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
@@ -107,22 +109,12 @@ class TrainerProcess:
 
     def kill(self) -> None:
         """With what it has started: a hang may well be that of a program that a fitness function runs."""
-        for pid in _family(self.process.pid) if self.process.poll() is None else ():
-            with contextlib.suppress(OSError):
-                os.kill(pid, signal.SIGKILL)
+        if self.process.poll() is None:
+            # One by one, since a process group of their own would hide them from the launcher.
+            trainer = psutil.Process(self.process.pid)
+            for process in trainer, *trainer.children(recursive=True):
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(KILL_SECONDS)
         self.pipe.close()
-
-
-def _family(root: int) -> list[int]:
-    """A process and its descendants. A process group of their own would hide them from the launcher."""
-    children: dict[int, list[int]] = {}
-    for pid in (int(entry.name) for entry in Path("/proc").glob("[0-9]*")):
-        with contextlib.suppress(OSError, IndexError):
-            parent = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1]
-            children.setdefault(int(parent), []).append(pid)
-    family = [root]
-    for pid in family:
-        family += children.pop(pid, ())
-    return family
