@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 from gecnn.errors import InputError
-from gecnn.grammar import acceptance
+from gecnn.grammar import uses
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.network.assembly import BadShape, assemble
 from gecnn.network.vocabulary import check_vocabulary
@@ -131,7 +131,7 @@ def test_the_verdict_on_random_grammars_is_that_of_trying_every_derivation(termi
 def test_a_grammar_too_intricate_to_judge_is_let_through(monkeypatch):
     text = "<s> ::= Dense 10 | Conv2D 8 Dense 10"
     assert faults(text)
-    monkeypatch.setattr(acceptance, "MAX_STEPS", 1)
+    monkeypatch.setattr(uses, "MAX_STEPS", 1)
     assert not faults(text)
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gecnn.errors import MAX_FAULTS, InputError, brief
+from gecnn.errors import MAX_FAULTS, InputError
 from gecnn.grammar.rules import Grammar
 
 
@@ -22,9 +22,3 @@ class GrammarError(InputError):
         if len(self.faults) > MAX_FAULTS:
             lines.append(f"{grammar.source} has more errors than these {MAX_FAULTS}")
         super().__init__("\n".join(lines))
-
-
-def never_well_formed(grammar: Grammar, rule: int, line: int, cause: str) -> Fault:
-    name = brief(grammar.rules[rule].name)
-    part = f"a value of {name}" if grammar.rules[rule].inline else f"an alternative of <{name}>"
-    return Fault(line, f"{part} is never well formed: {cause}")

@@ -1,6 +1,6 @@
 """A grammar as a value."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 Symbol = int | str  # a rule's place in Grammar.rules, or a terminal
@@ -28,6 +28,12 @@ class Grammar:
     source: str = field(compare=False)  # what messages call the file
     text: str = field(compare=False)
     lines: Mapping[str, int] = field(compare=False)  # where each terminal first stands
+
+    def productions(self) -> Iterator[tuple[int, int, Alternative]]:
+        """Each alternative, after the index of its rule and its own index in that rule."""
+        for index, rule in enumerate(self.rules):
+            for choice, alternative in enumerate(rule.alternatives):
+                yield index, choice, alternative
 
     def respelt(self, spell: Callable[[str], Iterable[str]]) -> "Grammar":
         """The same rules and choices, with any number of terminals in the place of each."""

@@ -11,6 +11,7 @@ from gecnn.network.layers import KINDS, POOLINGS, Layer, Shape, pooled, shape_te
 from gecnn.network.reading import read_layers
 
 MAX_LAYERS = 2000  # with repeats written out
+TOO_MANY_LAYERS = f"with its repeats written out, it passes the limit of {MAX_LAYERS:,} layers"
 MAX_WIDTH = 999_999  # as for a number that is written; multiples and concatenations could grow without end
 MAX_PATCH = 1024  # values in a patch that is whitened
 
@@ -112,7 +113,7 @@ class _Fitter:
     def _extend(self, nodes: list[Node], items: Sequence[Item], shape: Shape, base: int) -> Shape:
         self.count += len(items) or 1
         if self.count > MAX_LAYERS:
-            raise InputError(f"with its repeats written out, it passes the limit of {MAX_LAYERS:,} layers")
+            raise InputError(TOO_MANY_LAYERS)
         for item in items:
             number, layer, branches = item
             if not branches:

@@ -19,6 +19,39 @@ ANY_ACTIVATION = {
 }
 LAYER_KEY = "class_name"  # what precedes a layer's name in the paper's own files
 VOCABULARY = {*KINDS, LAYER_KEY, *(word for a in ARGUMENTS for word in (a.name, *a.aliases, *a.choices))}
+KEYS = {key for argument in ARGUMENTS for key in (argument.name, *argument.aliases)}
+PARSERS = list({argument.expects: argument.parse for argument in ARGUMENTS}.values())  # one for each type
+TRAINING_WORD = re.compile(
+    r"sgd|n?adam(w|ax)?|rms_?prop|ada(grad|delta)|muon|nesterov|momentum|optimi[sz]er|lr|learning([-_]?rate)?"
+    r"|(weight_?)?decay|epochs?|batch[-_]?size|scheduler?|loss|\w*cross_?entropy|augment\w*|early_?stop\w*",
+    re.IGNORECASE,
+)
+
+
+class MissingArgument(InputError):
+    """A layer lacks a value, which a further word could still give."""
+
+
+def hint(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: what was probably meant, or nothing."""
+    if TRAINING_WORD.fullmatch(word):
+        return "; a grammar holds layers only, and training is set by --recipe and the training.* settings"
+    return suggest(word, known)
+
+
+@lru_cache(maxsize=4096)
+def word_class(word: str) -> str | tuple[bool, ...] | None:
+    """Lower-case words of one class can replace each other in any layer. An unknown word has no class."""
+    if word in NAMES or word in KEYS or word == LAYER_KEY:
+        return word
+    accepted = tuple(parse(word) is not None for parse in PARSERS)
+    return (*accepted, word.isdecimal()) if any(accepted) else None
+
+
+def kinds_in(terminal: str) -> list[str]:
+    """The kinds of layer that a terminal names, except Activation, which may also be a key."""
+    words = WORD.findall(terminal.casefold())
+    return [NAMES[word].name for word in words if word in NAMES and word != "activation"]
 
 
 def starts_layer(word: str, before: Sequence[str]) -> bool:
@@ -45,7 +78,7 @@ def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
             group.append(folded)
         else:
             word = next((word for word in WORD.findall(text) if word.casefold() == folded), folded)
-            raise InputError(f"{word!r} is not a layer{suggest(word, KINDS)}")
+            raise InputError(f"{word!r} is not a layer{hint(word, KINDS)}")
     layers: list[Layer] = []
     for group in groups:
         layer = _layer(*group)
@@ -80,18 +113,18 @@ def _layer(name: str, *words: str) -> Layer:
         elif unset:
             argument = next(iter(unset.values()))
         else:
-            raise InputError(f"{word!r} is one value too many for {kind.name}{suggest(word, KINDS)}")
+            raise InputError(f"{word!r} is one value too many for {kind.name}{hint(word, KINDS)}")
         values[argument.name] = _value(kind, unset.pop(argument.name), word)
     for argument in unset.values():
         if argument.default is None:
-            raise InputError(f"{kind.name} lacks its {argument.name}, {argument.expects}")
+            raise MissingArgument(f"{kind.name} lacks its {argument.name}, {argument.expects}")
     return Layer(kind.name, {a.name: values.get(a.name, a.default) for a in kind.arguments})
 
 
 def _value(kind: Kind, argument: Argument, word: str) -> Any:
     if (value := argument.parse(word)) is None:
-        raise InputError(
+        raise (InputError if word else MissingArgument)(
             f"{kind.name}'s {argument.name} must be {argument.expects}, not {word!r}"
-            f"{suggest(word, VOCABULARY - {word})}"
+            f"{hint(word, VOCABULARY - {word})}"
         )
     return value

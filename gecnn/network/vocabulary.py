@@ -2,20 +2,18 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 
-from gecnn.errors import MAX_FAULTS, brief, suggest
-from gecnn.grammar.acceptance import TooIntricate
+from gecnn.errors import MAX_FAULTS, brief, nearest
 from gecnn.grammar.analysis import cheapest
 from gecnn.grammar.faults import Fault, GrammarError
 from gecnn.grammar.rules import Alternative, Grammar
 from gecnn.network.assembly import MAX_LAYERS
-from gecnn.network.layers import BLOCKS
-from gecnn.network.reading import NAMES, VOCABULARY, WORD
-from gecnn.network.spelling import NO_JOINING, misspelt_layers, role
-from gecnn.network.structure import kinds_in, misplaced_layers
+from gecnn.network.layers import BLOCKS, KINDS
+from gecnn.network.malformed import NO_JOINING, malformed_alternatives
+from gecnn.network.reading import VOCABULARY, WORD, hint, kinds_in, word_class
 
+ALIASES = {alias for kind in KINDS.values() for alias in kind.aliases}
 NUMERIC = re.compile(r"[-+.(\s]*\d[-+.,)\se\dx]*")
 # The habits of other notations, each with what to write here.
 HABITS = {
@@ -31,26 +29,22 @@ HABITS = {
 
 def check_vocabulary(grammar: Grammar) -> None:
     """Refuse a grammar with a word or an alternative that no network could contain."""
-    unknown, faults = unknown_words(grammar), _too_many_layers(grammar)
-    # A grammar that is too intricate to prove anything of is searched; its malformed networks are skipped.
-    with suppress(TooIntricate):
-        for fault, word in misspelt_layers(grammar).items():
-            if not word or NUMERIC.fullmatch(word):  # a layer can say better what its number should be
-                unknown.pop((fault.line, ""), None)
-                faults.append(fault)
-    # A misspelt Dense or End would be told twice.
-    if not any(suggest(word, ("Dense", "End", *BLOCKS)) for _, word in unknown):
-        with suppress(TooIntricate):
-            faults += misplaced_layers(grammar)
-    if unknown or faults:
-        raise GrammarError(grammar, [*unknown.values(), *faults])
+    unknown = unknown_words(grammar)
+    words = {word for _, word in unknown if word}
+    # A misspelt Dense or End would also be reported as a missing one.
+    check_order = not any(nearest(word, ("Dense", "End", *BLOCKS)) for word in words)
+    malformed = malformed_alternatives(grammar, words, check_order)
+    for error in malformed:  # a layer's own message says better what its number should be
+        unknown.pop((error.line, ""), None)
+    if errors := [*unknown.values(), *_too_many_layers(grammar), *malformed]:
+        raise GrammarError(grammar, errors)
 
 
 def unknown_words(grammar: Grammar) -> dict[tuple[int, str], Fault]:
     """By line and word. The numbers of a line count as one empty word, since a range has many."""
     found: dict[tuple[int, str], str] = {}
     for line, word in _words(grammar):
-        if not role(word.casefold()):
+        if not word_class(word.casefold()):
             found.setdefault((line, "" if NUMERIC.fullmatch(word) else word), word)
     return {key: Fault(key[0], _unknown(word)) for key, word in islice(found.items(), MAX_FAULTS + 1)}
 
@@ -64,14 +58,9 @@ def _words(grammar: Grammar) -> Iterator[tuple[int, str]]:
 
 
 def _unknown(word: str) -> str:
-    habits = (f"; {advice}" for pattern, advice in HABITS.items() if re.fullmatch(pattern, word))
-    hint = next(habits, "") or suggest(word, VOCABULARY) or _short_name(word.casefold())
-    return f"{brief(word)!r} is not a layer, an argument or a value of one{hint}"
-
-
-def _short_name(word: str) -> str:
-    kinds = [kind.name for name, kind in NAMES.items() if len(word) > 2 and name.startswith(word)]
-    return f"; did you mean {kinds[0]}?" if kinds else ""
+    hints = (f"; {advice}" for pattern, advice in HABITS.items() if re.fullmatch(pattern, word))
+    advice = next(hints, "") or hint(word, VOCABULARY | ALIASES)
+    return f"{brief(word)!r} is not a layer, an argument or a value of one{advice}"
 
 
 def _too_many_layers(grammar: Grammar) -> list[Fault]:

@@ -16,7 +16,7 @@ from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
 from gecnn.grammar.rules import Grammar
 from gecnn.grammar.trees import Forest, Tree
-from gecnn.network.assembly import MAX_LAYERS, walk
+from gecnn.network.assembly import MAX_LAYERS, TOO_MANY_LAYERS, walk
 from gecnn.network.layers import Shape
 from gecnn.records import Outcome
 from gecnn.search.ge import GeEngine
@@ -112,7 +112,7 @@ def _effort(tree: Tree | None, phenotype: Phenotype) -> int:
     elif phenotype.layers:  # how far it got is not known
         fitted = min(MAX_LAYERS, math.prod(layer.values.get("times", 1) for layer in phenotype.layers))
     else:
-        fitted = MAX_LAYERS if "limit" in phenotype.reason else MAX_LAYERS // 100
+        fitted = MAX_LAYERS if phenotype.reason == TOO_MANY_LAYERS else MAX_LAYERS // 100
     return len(tree.genome) + LAYER_EFFORT * (fitted + len(phenotype.layers)) // 2
 
 

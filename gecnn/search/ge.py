@@ -3,14 +3,21 @@
 from random import Random
 
 from gecnn.experiment import Ge
-from gecnn.grammar.bnf import REAL_STEPS
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
-from gecnn.grammar.rules import Grammar
+from gecnn.grammar.rules import Grammar, Rule
 from gecnn.records import Candidate
 from gecnn.search.engine import Child, Population
 
 FIRST_LENGTHS = (2, 9)
-CODON_VALUES = 255
+CODON_VALUES = 255  # the paper's codons go from 0 to 254
+
+
+def _codon_values(rule: Rule) -> int:
+    """How many codon values it takes to reach each of the rule's alternatives."""
+    # The paper's own range [0.0, 1.0] has 256 values. To keep the paper's codons, it does without 255/256.
+    if len(rule.alternatives) == 256 and rule.alternatives[-1] == (str(255 / 256),):
+        return CODON_VALUES
+    return len(rule.alternatives)
 
 
 def crossover(first: Genome, second: Genome, rng: Random) -> Genome:
@@ -36,8 +43,7 @@ class GeEngine:
 
     def __init__(self, grammar: Grammar, settings: Ge) -> None:
         self.settings, self.lanes = settings, settings.population
-        widest = max(len(rule.alternatives) for rule in grammar.rules)
-        self.values = widest if widest > REAL_STEPS else CODON_VALUES  # so that a wide range is reached
+        self.values = max(CODON_VALUES, *map(_codon_values, grammar.rules))
         self.parents: list[Candidate] = []
         self.children: list[Candidate] = []
         self.generations: list[Population] = []
