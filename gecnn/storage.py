@@ -19,7 +19,7 @@ ABANDONED_SECONDS = 3600  # a temporary file that has not changed for so long ha
 STALE_PAUSES = (0, 0.1, 0.5, 2)  # seconds before each further attempt to read
 
 
-def write_atomically(path: Path, content: bytes | memoryview, writer: str = "") -> None:
+def write_atomically(path: Path, content: bytes | memoryview) -> None:
     with atomic_file(path) as file:
         file.write(content)
 
