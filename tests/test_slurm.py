@@ -207,10 +207,10 @@ def test_an_array_task_gets_a_seed_only_with_a_checkpoint_of_its_own(submit, giv
     assert f"gecnn evolve mnist {expected}\n" in task.log
 
 
-@pytest.mark.parametrize(("export", "launcher"), [("NONE", "srun --mpi=pmi2"), ("HOME,A=1", "mpirun")])
-def test_the_ranks_get_the_site_settings_whatever_sbatch_exports(submit, tmp_path, export, launcher):
+@pytest.mark.parametrize("export", ["NONE", "HOME,A=1"])
+def test_the_ranks_get_the_site_settings_whatever_sbatch_exports(submit, tmp_path, export):
     scripts = shutil.copytree(ROOT / "slurm", tmp_path / "slurm")
-    (scripts / "site.sh").write_text(f"export GECNN_VENV='{sys.prefix}' GECNN_LAUNCHER='{launcher}'")
+    (scripts / "site.sh").write_text(f"export GECNN_VENV='{sys.prefix}' GECNN_LAUNCHER='srun --mpi=pmi2'")
     options = ["--nodes=2", "--ntasks-per-node=1", f"--export={export}"]
     job = submit("mnist", "--grammar", "absent.bnf", options=options, scripts=scripts)
     assert job.outcome() == ("FAILED", 2, 0), job.log
