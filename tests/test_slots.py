@@ -103,23 +103,29 @@ def test_pools_that_would_outgrow_the_card_are_released_and_change_no_result(cud
     assert {result.outcome for result in roomy} == {Outcome.OK}
 
 
-def test_a_job_waits_for_the_memory_that_a_busy_slot_has_inherited(cuda, tmp_path):
-    cuda.capacity = 2**23
-    trainer, most = Trainer(memory_setup(tmp_path), True), 0
-    results(trainer, *widening([190]))
-    for job in *widening([4], epochs=6), *widening([191]):
+def most_at_once(trainer, jobs):
+    most = 0
+    for job in jobs:
         trainer.submit(job)
     while trainer.busy:
         trainer.advance()
         most = max(most, len(trainer.occupants))
-    assert most == 1 and cuda.flushes <= 3  # and not in every turn of its wait
+    return most
 
 
 def test_trainings_that_fit_together_run_together(cuda, tmp_path):
-    trainer, most = Trainer(memory_setup(tmp_path), True), 0
-    for job in widening([4, 5, 6], epochs=6):
-        trainer.submit(job)
-    while trainer.busy:
-        trainer.advance()
-        most = max(most, len(trainer.occupants))
-    assert most == 3
+    assert most_at_once(Trainer(memory_setup(tmp_path), True), widening([4, 5, 6], epochs=6)) == 3
+
+
+def test_a_job_waits_for_the_memory_that_a_busy_slot_has_inherited(cuda, tmp_path):
+    cuda.capacity = 8 * 2**20
+    trainer = Trainer(memory_setup(tmp_path), True)
+    results(trainer, *widening([190]))
+    assert most_at_once(trainer, widening([4], epochs=6) + widening([191])) == 1
+    assert cuda.flushes <= 3  # and not in every turn of its wait
+
+
+def test_a_job_leaves_room_for_a_validation_graph_that_is_yet_to_be_captured(cuda, tmp_path):
+    cuda.capacity = 27 * 2**20  # enough for a second job beside the first one's training graph alone
+    setup = make_setup(tmp_path, {"training.batch_size": 8}, [patterns(32, 0)] * 3)
+    assert most_at_once(Trainer(setup, True), widening([200, 201], epochs=2)) == 1
