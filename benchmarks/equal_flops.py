@@ -25,6 +25,7 @@ ENGINES, SEEDS, FRESH_SEEDS = ("tree", "random", "ge"), range(5), (1001, 1002)
 IMAGES, MOST_EVALUATIONS = 4000, 3000
 TRAINING = {
     "data.name": "cifar10",
+    "search.grammar": "paper",
     "data.train_images": IMAGES,
     "data.validation_images": 2000,
     "training.epochs": 6,

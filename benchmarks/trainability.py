@@ -68,7 +68,7 @@ def main() -> None:
                 folder / data,
                 arguments.batch,
             )
-            experiment = make_experiment({"search.grammar": name, "training.batch_size": arguments.batch})
+            experiment = make_experiment({"training.recipe": "modern", "training.batch_size": arguments.batch})
             trainer = Trainer(Setup(experiment, grammar, folder, path), torch.cuda.is_available())
             space = NetworkSpace(grammar, trainer.data.image, 10, max_flops=arguments.max_flops)
             networks = random_networks(space, arguments.networks)

@@ -25,7 +25,7 @@ NETWORKS = Path(__file__).with_name("networks.txt").read_text().splitlines()[1:]
 def make_trainer(
     data_dir: str | None, folder: Path, settings: dict[str, object], plain: bool = False
 ) -> Trainer:
-    experiment = make_experiment({"data.name": "cifar10", **settings})
+    experiment = make_experiment({"data.name": "cifar10", "training.recipe": "paper", **settings})
     data = prepare(experiment.data, data_folder(data_dir), folder, print)
     return Trainer(Setup(experiment, load_grammar("paper"), folder, data), torch.cuda.is_available(), plain)
 

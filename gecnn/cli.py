@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that the short ones start quickly."""
 
+import errno
 import io
 import json
 import signal
@@ -14,6 +15,7 @@ from gecnn import __version__
 from gecnn.cluster import launcher
 from gecnn.cluster.signals import Stop
 from gecnn.errors import GecnnError, InputError
+from gecnn.output import discard_output, log
 
 if TYPE_CHECKING:
     from gecnn.cluster.messages import Pool
@@ -114,7 +116,7 @@ def evolve(
 
         with open_display() as display:
             record = lead(Request(experiment, _settings(**options), checkpoint), pool, stop, display)
-        print(f"\n{render(summarise(record))}", flush=True)
+        log(f"\n{render(summarise(record))}")
 
     with_workers(as_master, stop)
 
@@ -252,12 +254,12 @@ def export(
     def as_master(pool: "Pool") -> None:
         settings = _settings(None, name=data, data_dir=data_dir, device=device)
         settings |= {} if epochs is None else {"final.epochs": epochs}
-        order, log = exporting.Order(checkpoint, output, candidate, settings), Log()
-        model = exporting.export(order, Single(pool, stop, log).run, log.say)
+        order = exporting.Order(checkpoint, output, candidate, settings)
+        model = exporting.export(order, Single(pool, stop, Log()))
         scores = f"{model.test_accuracy:.2%}"
         if model.balanced_test_accuracy is not None:
             scores += f" ({model.balanced_test_accuracy:.2%} with all classes weighted alike)"
-        print(f"wrote {output}: {model.parameters:,} parameters, test accuracy {scores}")
+        log(f"wrote {output}: {model.parameters:,} parameters, test accuracy {scores}")
 
     with_workers(as_master, stop)
 
@@ -305,7 +307,15 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
-            sys.exit(app(standalone_mode=False))
+            status = app(standalone_mode=False)
+            sys.stdout.flush()
+            sys.exit(status)
+        except BrokenPipeError:  # the reader has all that it wants
+            sys.exit(1)
+        except OSError as error:
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+                raise
+            raise GecnnError(f"cannot write {error.filename or 'the output'}: {error.strerror}") from error
         except typer.TyperException as error:
             raise InputError(f"{error.format_message()} `gecnn --help` lists the commands.") from error
     except GecnnError as error:
@@ -314,5 +324,9 @@ def main() -> None:
             print(f"gecnn: {error}", file=sys.stderr)
             sys.exit(error.status)
     finally:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            discard_output()
         # Python drops its handlers as it exits, and a scheduler's warning would then kill the rank.
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)

@@ -6,8 +6,14 @@ from typing import Any
 
 from gecnn.complaints import bad_toml
 from gecnn.errors import InputError, brief, read_text
-from gecnn.experiment import STANDARD_DATA, Experiment, Settings, data_name, override
+from gecnn.experiment import STANDARD_DATA, Experiment, Settings, data_name, make_experiment, override
 from gecnn.shipped import locate
+
+# What a file's [gpu] table may hold: settings that size a search, and that nothing else depends on.
+SIZES = (
+    *("search.parallel", "search.max_flops", "search.max_parameters", "training.epochs"),
+    *("training.batch_size", "final.finalists", "final.reruns", "final.rerun_epochs", "final.epochs"),
+)
 
 
 def load_experiment(name: str) -> Experiment:
@@ -19,7 +25,9 @@ def load_experiment(name: str) -> Experiment:
         )
     text = read_text(path)
     try:
-        settings = _flatten(tomllib.loads(text), name)
+        tables = tomllib.loads(text)
+        gpu = next((key for key in tables if key.casefold() == "gpu" and isinstance(tables[key], dict)), "")
+        on_gpus, settings = _flatten(tables.pop(gpu) if gpu else {}, name), _flatten(tables, name)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{name} is not valid TOML: {bad_toml(text, error)}") from None
     if not settings:
@@ -29,7 +37,12 @@ def load_experiment(name: str) -> Experiment:
         settings["search.grammar"] = str(path.parent / grammar)
     if isinstance(data, str) and data not in ("", *STANDARD_DATA) and (path.parent / data).exists():
         settings["data.name"] = str((path.parent / data).resolve())
-    return override(Experiment(), settings, name)
+    if unfit := [key for key in on_gpus if key not in SIZES]:
+        raise InputError(f"{name}: [gpu] cannot hold {brief(unfit[0])}; it takes {', '.join(SIZES)}")
+    make_experiment(on_gpus, name)  # a bad value is told on any device
+    experiment = override(Experiment(), settings, name)
+    experiment._on_gpus = on_gpus
+    return experiment
 
 
 def parse_assignments(assignments: Iterable[str]) -> Settings:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
 import cloudpickle
 
@@ -25,17 +26,17 @@ from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import Tokens
 from gecnn.network.vocabulary import check_vocabulary
 from gecnn.progress import Display
-from gecnn.records import Record
+from gecnn.records import Record, Retraining, model_training
 from gecnn.search.campaign import Campaign
 from gecnn.search.space import NetworkSpace, Space, TokenSpace, express
-from gecnn.settling import settle
+from gecnn.settling import resolve_recipe, settle
 from gecnn.training.job import Setup
 
 Fitness = Callable[[Tokens], float]
 
 DEMONSTRATION = (
     "this is `quick`, a demonstration with few epochs and small networks; "
-    "the real searches are `gecnn evolve cifar10-modern`, the paper's `mnist` and `cifar10`, and --data PATH"
+    "for a real search give --data NAME|PATH, or name `cifar10-modern` or the paper's `mnist` or `cifar10`"
 )
 NO_TRAINING = {"training.early_stopping": False, "final.finalists": 1, "final.retrain": 0}
 
@@ -64,13 +65,31 @@ def lead(request: Request, pool: Pool, stop: Stop, display: Display) -> Record:
         master = Master(campaign, crew, path, display, arrived - record.seconds)
         master.run()
         record = master.record()
+        if campaign.replaced:
+            display.say(_replacement(record, campaign.replaced))
         if not record.candidates:  # nothing is lost, and the mended grammar will not be refused
             path.unlink()
             file.spare_copy(path).unlink()
             raise _barren(space)
     if not record.winner:
         raise _fruitless(record, path)
+    if record.finals and not model_training(record.finals):
+        raise GecnnError(
+            f"every final training of the winner diverged, so there is no model. --retrain "
+            f"{len(record.finals) + 1} tries another seed, and `gecnn export --epochs N` a shorter training"
+        )
     return record
+
+
+def _replacement(record: Record, replaced: Sequence[Retraining]) -> str:
+    def describe(finals: Sequence[Retraining]) -> str:
+        scores = [each.result.test for each in finals if each.result and each.result.test is not None]
+        return f"{finals[0].run}:{finals[0].index} (test accuracy {fmean(scores):.2%})"
+
+    return (
+        f"the new winner {describe(record.finals)} replaces {describe(replaced)}, whose weights are deleted; "
+        f"`gecnn export --candidate {replaced[0].run}:{replaced[0].index}` trains them again"
+    )
 
 
 def _barren(space: Space) -> InputError:
@@ -83,10 +102,12 @@ def _barren(space: Space) -> InputError:
 
 def _fruitless(record: Record, path: Path) -> GecnnError:
     reasons = Counter(candidate.result.reason for candidate in record.candidates if candidate.result)
+    remedy = f"Raise --evaluations, or mend the cause and delete {path}, which holds these results"
+    if not any(candidate.result for candidate in file.load(path).candidates):
+        remedy = "Nothing was recorded, so run the command again once the cause is mended"
     return GecnnError(
         f"none of the {len(record.candidates)} candidates was valid and finished; the commonest cause: "
-        f"{reasons.most_common(1)[0][0]}. Raise --evaluations, or mend the cause and delete {path}, "
-        "which holds these results"
+        f"{reasons.most_common(1)[0][0]}. {remedy}"
     )
 
 
@@ -97,18 +118,19 @@ def _open_record(request: Request, path: Path, display: Display) -> Record:
         record = resume(path, file.load(path), named, settings)
         finished = sum(bool(candidate.result) for candidate in record.candidates)
         display.say(f"resuming {path} after {finished:,} evaluations")
-        if any(again.result and again.due for again in record.retrainings):
+        if (model := model_training(record.finals)) and model.lacks_weights:
             display.say(
                 f"the winner's weights are not in {file.files_folder(path)}, so they are trained again"
             )
         return record
-    asked = override(Experiment(), settings)
-    in_earnest = request.fitness or asked.data.own or (asked.modern and "data.name" in settings)
-    name = request.experiment or (None if in_earnest else "quick")
+    names_data = settings.get("data.name") is not None
+    name = request.experiment or (None if request.fitness or names_data else "quick")
     experiment = override(named or (load_experiment(name) if name else Experiment()), settings)
     grammar = load_grammar(experiment.search.grammar)
     if not request.fitness:
         check_vocabulary(grammar)
+        experiment = resolve_recipe(experiment, grammar)
+        display.say(f"grammar {experiment.search.grammar}, recipe {experiment.training.recipe}")
     if name == "quick":
         display.say(DEMONSTRATION)
     return Record(experiment, grammar.text, fingerprint="")
@@ -139,7 +161,9 @@ def _equip(
     places = {"cluster.data_dir": str(data_dir)}
     if experiment.data.own:
         places["data.name"] = str(Path(experiment.data.name).expanduser().resolve())
-    experiment = settle(override(experiment, places), header, seats[0].gpu is not None, display.say)
+    experiment = override(experiment, places)
+    if not record.fingerprint:
+        experiment = settle(experiment, header, seats[0].gpu is not None, display.say)
     record = replace(
         record,
         experiment=experiment,

@@ -15,7 +15,6 @@ MAX_COUNT = 10_000_000
 MAX_FLOPS = 100_000_000_000
 MAX_SIDE = 1024  # of an image, in pixels
 STANDARD_DATA = ("fashion-sample", "mnist", "fashion-mnist", "cifar10", "cifar100")
-MODERN_GRAMMARS = ("modern", "mobile")
 # What the modern recipe has in place of the defaults below. None leaves a choice to the data and the device.
 MODERN: Settings = {
     "search.max_flops": None,
@@ -113,6 +112,7 @@ class Training(Table):
     learning_rate: Positive = 0.001
     early_stopping: bool = True
     metric: Annotated[Literal["accuracy", "balanced"] | None, Folded] = None
+    oversample: bool | None = None  # whether an epoch holds every class equally often
     flips: bool | None = None
     augmentation: Annotated[Literal["auto", "off", "shifts", "cutout", "full"], Folded] = "auto"
 
@@ -143,6 +143,7 @@ class Experiment(Table):
     final: Final = Field(default_factory=Final)
     cluster: Cluster = Field(default_factory=Cluster)
     _given: Settings = PrivateAttr(default_factory=dict)  # the rest are defaults, which follow these
+    _on_gpus: Settings = PrivateAttr(default_factory=dict)  # a file's [gpu] table
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Experiment) and self.settings() == other.settings()
@@ -192,7 +193,8 @@ def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment
     if faults:
         raise InputError("\n".join(prefix + fault for fault in faults[:MAX_FAULTS]))
     training = experiment.training
-    if not experiment.modern and (training.flips or training.augmentation not in ("auto", "off")):
+    augmented = training.flips or training.augmentation not in ("auto", "off")
+    if augmented and "training.recipe" in given and not experiment.modern:
         raise InputError(
             f"{prefix}training.flips and training.augmentation need --recipe modern; the paper's has neither"
         )
@@ -203,10 +205,8 @@ def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment
 
 
 def _defaults(given: Settings) -> Settings:
-    """A user's own data, a modern grammar and the modern recipe each bring the others' defaults along."""
-    own = data_name(given.get("data.name", STANDARD_DATA[0])) not in STANDARD_DATA
-    grammar = str(given.get("search.grammar", "")).casefold()
-    usual = "modern" if grammar in MODERN_GRAMMARS or (own and grammar != "paper") else "paper"
+    """Naming data brings the modern grammar and recipe. For another grammar, `resolve_recipe` decides."""
+    usual = "modern" if "data.name" in given and "search.grammar" not in given else "paper"
     if str(given.get("training.recipe", usual)).strip().casefold() != "modern":
         return {}
     return {"search.grammar": "modern", "training.recipe": "modern", **MODERN}
@@ -220,5 +220,6 @@ def override(experiment: Experiment, settings: Mapping[str, Any], source: str = 
     changed = make_experiment({**base, **settings}, source)
     epochs = changed.training.epochs
     if "training.epochs" in settings and "final.epochs" not in settings and changed.final_epochs < epochs:
-        return make_experiment({**changed._given, "final.epochs": epochs})
+        changed = make_experiment({**changed._given, "final.epochs": epochs})
+    changed._on_gpus = {name: value for name, value in experiment._on_gpus.items() if name not in settings}
     return changed

@@ -10,6 +10,7 @@ from typing import Protocol
 from rich import progress as bars
 from rich.console import Console
 
+from gecnn.output import log
 from gecnn.records import Stage
 
 LOG_SECONDS = 30  # between lines that bring no better fitness
@@ -58,7 +59,7 @@ class Log:
         self.news: tuple[Stage, float | None] | None = None
 
     def say(self, text: str) -> None:
-        print(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}", flush=True)
+        log(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}")
 
     def show(self, progress: Progress) -> None:
         news = progress.stage, progress.best

@@ -1,7 +1,7 @@
 """What a search records: candidates, retrainings and their results."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
@@ -52,6 +52,7 @@ class Result:
     worker: str = ""
     platform: str = ""  # hardware and library versions
     confusion: Confusion = ()  # on the test set
+    temperature: float | None = None  # the divisor of the logits that calibrates them on the validation set
 
     @property
     def balanced_test(self) -> float | None:
@@ -117,14 +118,16 @@ class Retraining(Trial):
     repeat: int
 
     @property
-    def keeps_weights(self) -> bool:
-        return self.stage is Stage.FINAL and self.repeat == 0
+    def lacks_weights(self) -> bool:
+        """Whether it has finished, and its weights were not kept or are lost."""
+        return self.result is not None and self.result.outcome is Outcome.OK and not self.result.weights
 
-    @property
-    def due(self) -> bool:
-        """Whether it has no result yet, or has lost its weights."""
-        result = self.result
-        return not result or (self.keeps_weights and result.outcome is Outcome.OK and not result.weights)
+
+def model_training(finals: Iterable[Retraining]) -> Retraining | None:
+    """Of one candidate's final trainings, the one whose weights are kept: the first that does not diverge."""
+    return next(
+        (each for each in finals if not each.result or each.result.outcome is not Outcome.DIVERGED), None
+    )
 
 
 @dataclass(frozen=True)
@@ -149,6 +152,24 @@ class Record:
     def budget(self) -> int:
         """Evaluations per run."""
         return self.cutoff or self.experiment.search.budget
+
+    def retrainings_of(self, candidate: Trial | None, stage: Stage) -> list[Retraining]:
+        place = candidate and (candidate.run, candidate.index)
+        return [each for each in self.retrainings if each.stage is stage and (each.run, each.index) == place]
+
+    @property
+    def finals(self) -> list[Retraining]:
+        """The winner's final trainings."""
+        return self.retrainings_of(self.winner, Stage.FINAL)
+
+    @property
+    def earlier_winner(self) -> Candidate | None:
+        """The winner from before an extension, which is kept until the search has a new model."""
+        tested = (each for each in self.retrainings if each.result and each.result.test is not None)
+        others = {(each.run, each.index) for each in tested} - {
+            (each.run, each.index) for each in self.finals
+        }
+        return next((c for c in self.candidates if (c.run, c.index) in others), None) if others else None
 
     @property
     def timed(self) -> bool:

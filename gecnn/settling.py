@@ -1,35 +1,78 @@
-"""Settles what an experiment leaves to the data and the device. A checkpoint keeps these choices."""
+"""Resolves the defaults that depend on the grammar, the data and the device. A checkpoint keeps them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from gecnn.data.prepared import Header
 from gecnn.experiment import Experiment, Settings, override
+from gecnn.grammar.analysis import reach, used_rules
+from gecnn.grammar.bnf import load_grammar
+from gecnn.grammar.rules import Grammar
+from gecnn.network.layers import Shape
+from gecnn.network.reading import NAMES, WORD
 
-METRIC, FLIPS, EPOCHS, MAX_FLOPS = "training.metric", "training.flips", "training.epochs", "search.max_flops"
+RECIPE, EPOCHS, BATCH = "training.recipe", "training.epochs", "training.batch_size"
+METRIC, OVERSAMPLE, FLIPS = "training.metric", "training.oversample", "training.flips"
+MAX_FLOPS = "search.max_flops"
 MIRRORED = ("cifar10", "cifar100", "fashion-mnist", "fashion-sample")  # a mirror image keeps its class there
+# The paper's five layers, and the words that only spell them in another way.
+PAPER_LAYERS = {"Conv2D", "MaxPooling2D", "AveragePooling2D", "Dense", "Dropout"}
+PAPER_LAYERS |= {"Flatten", "Activation", "Repeat", "RepeatUntil", "End"}
 
-# For a 32x32 image, on a CPU and on a GPU. Neither follows the number of devices, or the history would.
-LARGEST = 40e6, 2e9
+# Each pair is for a CPU and for a GPU. Nothing follows the number of devices or their memory, or the history
+# would too.
+LARGEST = 40e6, 2e9  # FLOPs for a 32x32 image
+LARGEST_BATCH = 200, 1000  # for images of up to 48x48; larger ones get as many pixels
 FLOPS_A_SECOND = 100e9, 200e12  # what two cores, or an H100, get done in training
-SMALLEST = 8e6
+SMALLEST, SMALLEST_BATCH = 8e6, 16
+STEPS = 40  # the fewest in an epoch, where the data allows
 TRAININGS = 60  # of the largest network, which the hours must cover: the search, reruns and final training
 
 
+def resolve_recipe(experiment: Experiment, source: Grammar | str) -> Experiment:
+    """Choose the recipe for a grammar, or for one network's text, unless the user has."""
+    if experiment.gives(RECIPE):
+        return experiment
+    words = WORD.findall(" ".join([source] if isinstance(source, str) else _terminals(source)).casefold())
+    has_modern_layers = not {NAMES[word].name for word in words if word in NAMES} <= PAPER_LAYERS
+    modern = has_modern_layers or (experiment.data.own and source != load_grammar("paper"))
+    return override(experiment, {RECIPE: "modern" if modern else "paper"})
+
+
+def _terminals(grammar: Grammar) -> Iterable[str]:
+    rules = (grammar.rules[place] for place in reach([0], used_rules(grammar)))
+    return {
+        symbol for rule in rules for each in rule.alternatives for symbol in each if isinstance(symbol, str)
+    }
+
+
+def default_batch(images: int, image: Shape, gpu: bool) -> int:
+    """The modern recipe's. It leaves few images over, since an epoch has only whole batches."""
+    largest = int(LARGEST_BATCH[gpu] * min(1, 48 * 48 / (image[0] * image[1])))
+    return images // math.ceil(images / max(SMALLEST_BATCH, min(largest, images // STEPS)))
+
+
 def settle(experiment: Experiment, header: Header, gpu: bool, say: Callable[[str], None]) -> Experiment:
-    training = experiment.training
-    choices: Settings = {}
-    if training.metric is None:
-        choices[METRIC] = "balanced" if header.uneven else "accuracy"
-        if header.uneven:
-            say(f"the classes are very uneven, so the fitness is balanced accuracy ({METRIC})")
+    """Fill in what a new experiment leaves to the data and the kind of device."""
+    if gpu:
+        experiment = override(experiment, experiment._on_gpus)
+    training, images = experiment.training, header.used(experiment.data)["train"]
+    choices: Settings = {METRIC: training.metric or ("balanced" if header.uneven else "accuracy")}
+    if training.metric is None and header.uneven:
+        say(f"the classes are very uneven, so the fitness is balanced accuracy ({METRIC})")
+    if training.oversample is None:
+        choices[OVERSAMPLE] = choices[METRIC] == "balanced"
+        if choices[OVERSAMPLE]:
+            say(f"training draws every class equally often, as balanced accuracy counts them ({OVERSAMPLE})")
     if training.flips is None:
         choices[FLIPS] = experiment.modern and experiment.data.name in MIRRORED
         if experiment.modern and experiment.data.own:
             say(f"images are not mirrored; if a mirror image keeps its class, --set {FLIPS}=true helps")
+    if training.batch_size is None:
+        choices[BATCH] = default_batch(images, header.image, gpu)
     area, hours = max(1, header.image[0] * header.image[1] / 32**2), experiment.search.hours or math.inf
     # What the hours allow of a network's FLOPs times its epochs. A step costs three forward passes.
-    work = 3600 * hours * FLOPS_A_SECOND[gpu] / (3 * TRAININGS * header.used(experiment.data)["train"])
+    work = 3600 * hours * FLOPS_A_SECOND[gpu] / (3 * TRAININGS * images)
     epochs, flops = training.epochs, experiment.search.max_flops
     if is_open(experiment, EPOCHS) and work < epochs * SMALLEST * area:
         choices[EPOCHS] = epochs = max(1, int(work / (SMALLEST * area)))
@@ -42,7 +85,6 @@ def settle(experiment: Experiment, header: Header, gpu: bool, say: Callable[[str
 
 
 def is_open(experiment: Experiment, name: str) -> bool:
-    """Whether a setting is left to be settled."""
-    return not experiment.gives(name) and (
-        name in (METRIC, FLIPS) or (experiment.modern and name in (EPOCHS, MAX_FLOPS))
-    )
+    """Whether a setting is left to the data and the device."""
+    follows = (METRIC, OVERSAMPLE, FLIPS, *((EPOCHS, BATCH, MAX_FLOPS) if experiment.modern else ()))
+    return name in experiment._on_gpus or (name in follows and not experiment.gives(name))

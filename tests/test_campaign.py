@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from gecnn.checkpoint import file
+from gecnn.checkpoint.keeper import needed_files
 from gecnn.cluster.forecast import Forecast
 from gecnn.configuration import load_experiment
 from gecnn.experiment import make_experiment, override
@@ -134,5 +135,54 @@ def test_a_test_score_stands_while_its_lost_weights_are_trained_again():
     (again,) = campaign.advance()
     assert (again.stage, again.repeat) == ("final", 0)
     assert summarise(campaign.record(0.0))["test"]["accuracies"] == [0.2, 0.2]
-    campaign.note_result(again, Result(Outcome.FAILED))
+    campaign.note_result(again, Result(Outcome.DIVERGED))
     assert summarise(campaign.record(0.0))["test"]["accuracies"] == [0.2, 0.2]
+
+
+def with_weights(campaign, score):
+    """Give every due trial its result, and yield the record after each."""
+    while campaign.stage is not Stage.DONE:
+        for trial in campaign.advance():
+            result = score(campaign.candidate(trial), trial)
+            kept = trial is campaign.model and result.outcome is Outcome.OK
+            campaign.note_result(
+                trial, replace(result, weights=f"{trial.index}.{trial.repeat}" if kept else "")
+            )
+            yield campaign.record(0.0)
+
+
+def begin(record, **settings):
+    experiment = override(record.experiment, settings)
+    return Campaign(replace(record, experiment=experiment), NetworkSpace(WIDTHS, (32, 32, 3), 10))
+
+
+EMPTY = Record(make_experiment({"search.engine": "random", "final.retrain": 2}), WIDTHS.text, "made up")
+
+
+def test_an_extension_keeps_the_earlier_winners_model_until_it_has_a_new_one():
+    first = begin(EMPTY, **{"search.evaluations": 1})
+    *_, before = with_weights(first, lucky_six)
+    longer = begin(before, **{"search.evaluations": 6})
+    for record in with_weights(longer, lucky_six):
+        assert "0.0" in needed_files(record)
+        assert summarise(record)["earlier_winner"]["test"] == summarise(before)["test"]
+        assert (summarise(record)["test"] or {"mean": 0.2})["mean"] == 0.2
+    assert "Winner before the extension" in render(summarise(record))
+    after = longer.record(0.0)
+    assert needed_files(after) - {""} == {f"{after.winner.index}.0"} and not after.earlier_winner
+    assert [again.result.weights for again in longer.replaced] == ["0.0", ""]
+
+
+def test_the_weights_are_those_of_the_first_final_training_that_does_not_diverge():
+    def score(candidate, trial):
+        diverges = getattr(trial, "stage", None) is Stage.FINAL and trial.repeat == 0
+        return Result(Outcome.DIVERGED) if diverges else lucky_six(candidate, trial)
+
+    *_, record = with_weights(begin(EMPTY), score)
+    assert [again.result.weights for again in record.finals] == ["", f"{record.winner.index}.1"]
+
+
+def test_a_final_training_that_was_stored_as_failed_is_due_again():
+    *_, record = with_weights(begin(EMPTY), lucky_six)
+    record.finals[0].result = Result(Outcome.FAILED)
+    assert begin(record).advance() == record.finals[:1]

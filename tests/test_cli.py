@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from gecnn.checkpoint.file import load
 from tests.support import GECNN, TINY, gecnn, refused
 
 ROOT = Path(__file__).parents[1]
@@ -81,3 +82,23 @@ def test_a_warning_that_comes_as_a_rank_exits_does_not_kill_it(tmp_path):
     assert "no_such" in refused(
         "evolve", "no_such", cwd=tmp_path, program=[sys.executable, "-c", LATE_WARNING]
     )
+
+
+def test_a_command_that_names_data_gets_the_modern_search_and_not_the_demonstration(tmp_path):
+    options = "--evaluations", 1, "--retrain", 0, "--epochs", 1, "--set", "data.train_images=100"
+    log = gecnn("evolve", "--data", "fashion-sample", *options, cwd=tmp_path).stdout
+    search = load(tmp_path / "checkpoint.h5").experiment.search
+    assert "demonstration" not in log and "grammar modern, recipe modern" in log
+    assert (search.max_flops, search.max_parameters) == (40e6, 500e6)
+
+
+@pytest.mark.parametrize("sink", ["| head -1", "> /dev/full"])
+def test_a_search_outlives_its_log(sink, tmp_path):
+    gecnn(*SHORT, cwd=tmp_path, launcher=["bash", "-c", f'set -o pipefail; "$@" {sink}', "bash"])
+    assert load(tmp_path / "checkpoint.h5").stage == "done"
+
+
+@pytest.mark.parametrize("command", ["history", "history --json", "status", "decode paper 1,2,3"])
+def test_a_result_that_meets_a_full_disk_is_an_error(command, searched):
+    launcher = "sh", "-c", '"$@" > /dev/full', "sh"
+    assert "No space left" in refused(*command.split(), cwd=searched[0], launcher=launcher, status=1)

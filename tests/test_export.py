@@ -5,6 +5,7 @@ import io
 import json
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,17 +14,18 @@ import pytest
 import torch
 from PIL import Image
 
-from gecnn.checkpoint.file import load
+from gecnn.checkpoint.file import load, save
 from gecnn.data.sources import SAMPLE
 from gecnn.export.folder import onnx_files
 from gecnn.export.source import model_source
 from gecnn.network.assembly import assemble
 from gecnn.training.modules import build, restore
+from tests.conftest import require
 from tests.networks import ANY, draw
-from tests.support import finish, gecnn, refused, start
+from tests.support import finish, gecnn, offline, private_tmpfs, refused, start
 from tests.trainers import EVERYTHING
 
-CLASSES = "=SUM(A1)", 'a"""b\\{0}', "größe, 'x'"
+CLASSES = "=SUM(A1)", 'a"""b\\{0}, größe', "-1"
 CHEAP = "--evaluations 2 --epochs 1 --set final.epochs=2 --set final.finalists=1 --set search.max_flops=8e6"
 # Scores both forms of the model on the test images, in a process that cannot import gecnn.
 JUDGE = """
@@ -96,7 +98,7 @@ def test_the_source_onnx_and_predict_each_give_the_recorded_test_accuracy(name, 
     assert (
         np.mean([row["label"].lstrip("'") == Path(row["path"]).parent.name for row in predicted]) == recorded
     )
-    assert all(1 / 3 <= float(row["confidence"]) <= 1 for row in predicted)
+    assert np.mean([float(row["confidence"]) for row in predicted]) == pytest.approx(recorded, abs=0.08)
     assert sys.prefix.encode() not in (folder / "model/model.onnx").read_bytes()
 
 
@@ -112,6 +114,41 @@ def test_lost_weights_are_trained_again_and_any_other_candidate_can_be(modern, p
     assert (manifest["network"], manifest["epochs"]) == (other.network, 1)
     next(moved.rglob("*.png")).unlink()
     assert "other images" in refused("export", "--epochs", "1", "--data", moved, cwd=tmp_path)
+    assert "other images" in refused("export", modern / "checkpoint.h5", "--data", moved, cwd=tmp_path)
+    assert not list(tmp_path.glob("gecnn-training-*"))
+
+
+def test_an_export_onto_a_full_disk_leaves_the_earlier_one_whole(modern, paper, tmp_path):
+    require(offline(), "namespaces")
+    (tmp_path / "disk").mkdir()
+    script = f"""
+    cp -r {paper}/model disk/ && head -c 12000 /dev/zero > disk/spare
+    cat /dev/zero > disk/ballast 2> /dev/null; rm disk/spare
+    "$@"; status=$?; diff -r {paper}/model disk/model && exit $status
+    """
+    launcher = *private_tmpfs("disk", "8m"), "sh", "-c", script, "sh"
+    command = "export", modern / "checkpoint.h5", "--output", "disk/model"
+    done = gecnn(*command, launcher=launcher, cwd=tmp_path, status=1)
+    assert "No space left" in done.stderr and "Traceback" not in done.stderr and not done.stdout
+
+
+def test_predict_refuses_a_mixture_of_two_exports(modern, paper, photos, tmp_path):
+    shutil.copytree(paper / "model", tmp_path / "model")
+    shutil.copy(modern / "model/model.json", tmp_path / "model")
+    assert "different exports" in refused("predict", "model", photos / "test", cwd=tmp_path)
+
+
+def test_a_search_that_stored_no_temperature_gets_it_from_a_training_without_the_validation_images(
+    modern, tmp_path
+):
+    record = load(modern / "checkpoint.h5")
+    for candidate in record.candidates:
+        candidate.result = replace(candidate.result, temperature=None)
+    save(tmp_path / "checkpoint.h5", record)
+    shutil.copytree(modern / "checkpoint.h5.files", tmp_path / "checkpoint.h5.files")
+    assert "calibrates its confidence" in gecnn("export", cwd=tmp_path).stdout
+    assert (tmp_path / "model/model.json").read_text() == (modern / "model/model.json").read_text()
+    assert json.loads((tmp_path / "model/model.json").read_text())["temperature"] < 0.9
 
 
 def test_what_cannot_be_exported_or_predicted_is_named_and_nothing_is_lost(modern, photos, tmp_path):
@@ -155,6 +192,6 @@ def test_onnx_runtime_agrees_on_every_layer_and_on_every_overhang_of_a_pooling()
         [f"Whitening 2 same Parallel {' Branch '.join(poolings)} Branch {body} End Dense 9"], (13, 10, 3), 9
     )
     model, images = trained(network)[0], torch.rand(5, 3, 13, 10)
-    session = onnxruntime.InferenceSession(onnx_files(model, network)["model.onnx"])
+    session = onnxruntime.InferenceSession(onnx_files(model, network, {})["model.onnx"])
     (logits,) = session.run(None, {"images": images.numpy()})
     torch.testing.assert_close(torch.from_numpy(logits), model(images), atol=1e-4, rtol=1e-4)

@@ -17,21 +17,25 @@ from gecnn.errors import InputError
 from gecnn.experiment import make_experiment, override
 from gecnn.grammar.bnf import load_grammar
 from gecnn.network.assembly import assemble
+from gecnn.network.layers import KINDS
 from gecnn.records import Outcome, Record, Result, Stage
 from gecnn.search.space import NetworkSpace, express
 from gecnn.search.start import start_genomes
-from gecnn.settling import settle
+from gecnn.settling import default_batch, resolve_recipe, settle
 from gecnn.training.augmentation import Augmenter
 from gecnn.training.job import Job
-from gecnn.training.modern import ModernLearner, suited_batch
-from gecnn.training.modules import build, channels_first
+from gecnn.training.modern import ModernLearner
+from gecnn.training.modules import Normalisation, build, channels_first
 from gecnn.training.muon import Muon
+from gecnn.training.paper import PaperLearner
+from gecnn.training.plan import PLANNERS, Plan
 from gecnn.training.statistics import Statistics
+from gecnn.training.sweep import Batch
 from gecnn.training.trainer import Trainer
 from tests.networks import draw
 from tests.support import gecnn, history, mpich
 from tests.test_campaign import WIDTHS, play, width
-from tests.trainers import DROPOUT, EVERYTHING, essence, in_pieces, make_setup, patterns, results
+from tests.trainers import DROPOUT, EVERYTHING, course, essence, in_pieces, make_setup, patterns, results
 
 MODERN = {"training.recipe": "modern", "training.batch_size": None}
 SMALL = [patterns(count, count) for count in (330, 100, 50)]
@@ -102,16 +106,16 @@ def test_muon_moves_each_matrix_along_its_own_gradient_made_orthogonal():
 
 
 @pytest.mark.parametrize(
-    ("images", "side", "batch"),
-    [(50_000, 32, 1000), (3000, 28, 75), (100, 32, 14), (5, 8, 5), (50_000, 224, 44)],
+    ("images", "side", "on_cpu", "on_gpu"),
+    [(50_000, 32, 200, 1000), (3000, 28, 75, 75), (100, 32, 14, 14), (5, 8, 5, 5), (50_000, 224, 16, 44)],
 )
-def test_the_batch_suits_the_data(images, side, batch):
-    assert suited_batch(images, (side, side, 3)) == batch
+def test_the_batch_suits_the_data_and_the_kind_of_device(images, side, on_cpu, on_gpu):
+    assert [default_batch(images, (side, side, 3), gpu) for gpu in (False, True)] == [on_cpu, on_gpu]
 
 
 @pytest.mark.parametrize("grammar", ["modern", "mobile"])
 def test_random_networks_beat_chance(grammar, tmp_path):
-    settings = {"data.train_images": 400, "data.validation_images": 200, "search.grammar": grammar}
+    settings = {"data.train_images": 400, "data.validation_images": 200, **MODERN}
     trainer = make_trainer(str(tmp_path), tmp_path, {"data.name": "fashion-sample", **settings})
     networks = [n.text for n in draw(grammar, (28, 28, 1), 60, 10) if n.flops < 30e6][:2]
     scores = [result.fitness for result in train_all(trainer, networks, 1)[0]]
@@ -175,7 +179,13 @@ def test_the_longer_reruns_alone_choose_the_winner():
 @pytest.mark.parametrize(
     ("settings", "grammar", "recipe"),
     [
-        ({"data.name": "cifar10"}, "paper", "paper"),
+        ({}, "paper", "paper"),
+        ({"data.name": "cifar10"}, "modern", "modern"),
+        ({"data.name": "cifar10", "training.recipe": "paper"}, "paper", "paper"),
+        ({"data.name": "cifar10", "search.grammar": "paper"}, "paper", "paper"),
+        ({"data.name": "cifar10", "search.grammar": "mine.bnf"}, "mine.bnf", "paper"),
+        ({"search.grammar": "my-modern.bnf", "training.flips": True}, "my-modern.bnf", "modern"),
+        ({"data.name": "./Photos", "search.grammar": "my-paper.bnf"}, "my-paper.bnf", "paper"),
         ({"data.name": "./Photos"}, "modern", "modern"),
         ({"data.name": "./Photos", "search.grammar": "mine.bnf"}, "mine.bnf", "modern"),
         ({"data.name": "./Photos", "search.grammar": "paper"}, "paper", "paper"),
@@ -183,10 +193,21 @@ def test_the_longer_reruns_alone_choose_the_winner():
         ({"search.grammar": "modern", "training.recipe": "paper"}, "modern", "paper"),
     ],
 )
-def test_data_grammar_and_recipe_bring_each_others_defaults(settings, grammar, recipe):
+def test_the_recipe_follows_what_the_grammar_holds(settings, grammar, recipe, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("mine.bnf").write_text("<n> ::= Conv2D 4 3 Flatten Dense 10\n<unused> ::= BatchNormalization")
+    for name in "modern", "paper":
+        Path(f"my-{name}.bnf").write_text(load_grammar(name).text)
     experiment = override(make_experiment({"search.seed": 3}), settings)
+    experiment = resolve_recipe(experiment, load_grammar(experiment.search.grammar))
     assert (experiment.search.grammar, experiment.training.recipe) == (grammar, recipe)
     assert experiment.training.learning_rate == {"paper": 0.001, "modern": 0.17}[recipe]
+
+
+@pytest.mark.parametrize(("layer", "recipe"), [("Dropout 0.5", "paper"), ("batchnorm", "modern")])
+def test_the_recipe_of_one_network_follows_its_layers(layer, recipe):
+    experiment = resolve_recipe(make_experiment({"data.name": "mnist"}), f"Conv2D 4 3, {layer}, Dense 10")
+    assert experiment.training.recipe == recipe
 
 
 def settled(experiment, gpu=False, uneven=False):
@@ -214,7 +235,7 @@ def test_flips_are_on_only_where_they_are_known_to_be_safe_or_asked_for(preset, 
 def test_flips_are_refused_for_digits_and_for_the_papers_recipe():
     for preset, cause in ("mnist-modern", "digit"), ("cifar10", "--recipe modern"):
         with pytest.raises(InputError, match=cause):
-            override(load_experiment(preset), {"training.flips": True})
+            resolve_recipe(override(load_experiment(preset), {"training.flips": True}), load_grammar("paper"))
 
 
 def test_the_data_the_device_and_the_hours_settle_what_was_left_open():
@@ -233,6 +254,59 @@ def test_the_data_the_device_and_the_hours_settle_what_was_left_open():
     assert [settled(each).training.epochs for each in (hurried, rushed)] == [6, 2]
     assert settled(override(rushed, {"training.epochs": 6})).training.epochs == 6
     assert settled(override(own, {"search.max_flops": 77})).search.max_flops == 77
+
+
+def test_the_modern_preset_has_its_large_sizes_on_gpus_only():
+    preset = override(load_experiment("cifar10-modern"), {"final.finalists": 2})
+    sizes = [
+        (each.search.max_flops, each.training.batch_size, each.final_epochs, each.final.finalists)
+        for each in (settled(preset, gpu) for gpu in (False, True))
+    ]
+    assert sizes == [(37e6, 200, 60, 2), (5e9, 225, 400, 2)]
+    record = Record(make_experiment(settled(preset, True).settings()), load_grammar("modern").text, "data")
+    assert resume(Path("c.h5"), record, preset, {}).experiment == record.experiment
+
+
+def test_a_file_that_names_no_grammar_resumes_a_search_with_the_stored_one():
+    stored = settled(make_experiment({"data.name": "mnist", "training.recipe": "paper"}))
+    record = Record(make_experiment(stored.settings()), load_grammar("paper").text, "data")
+    assert resume(Path("c.h5"), record, make_experiment({"data.name": "mnist"}), {}).experiment == stored
+
+
+class Gain(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.gain = torch.nn.Parameter(torch.ones(1))
+
+    def forward(self, input):
+        return input * self.gain
+
+
+@pytest.mark.parametrize("kind", [PaperLearner, ModernLearner])
+def test_every_parameter_of_every_kind_of_layer_moves(kind, monkeypatch):
+    """Dropout is built as a module that no recipe knows."""
+    monkeypatch.setitem(PLANNERS, "Dropout", lambda _: Plan(Gain, (), {}))
+    text = EVERYTHING.replace(
+        "GlobalAveragePooling2D",
+        "AveragePooling2D 2 same, Parallel, GlobalMaxPooling2D, "
+        "Branch, GlobalAveragePooling2D, Branch, RepeatUntil 1, MaxPooling2D 2 same, End, Flatten, End",
+    )
+    network = assemble([text], (13, 10, 3), 4)
+    assert {layer.kind for layer in network.layers} == set(KINDS)
+    recipe = "modern" if kind is ModernLearner else "paper"
+    learner = kind(network, course((13, 10, 3), recipe=recipe), torch.Generator().manual_seed(0))
+    before, data = learner.weights(), patterns(20, 0)
+    for _ in range(3):
+        learner.step(
+            Batch(
+                channels_first(torch.tensor(data.images) / 255), torch.tensor(data.labels), torch.arange(20)
+            )
+        )
+    after, modules = learner.weights(), dict(learner.model.named_modules())
+    still = [name for name, _ in learner.model.named_parameters() if after[name].equal(before[name])]
+    scales = [f"{name}.weight" for name, module in modules.items() if isinstance(module, Normalisation)]
+    assert any(name.endswith("gain") for name in after)
+    assert still == (scales if recipe == "modern" else [])  # that recipe holds them at 1
 
 
 def test_a_resume_keeps_what_was_settled_also_under_the_first_commands_file():

@@ -388,6 +388,7 @@ def test_searches_of_other_data_are_said_not_to_compare(report):
 
 def test_the_count_at_which_hours_ended_takes_their_place(tmp_path):
     given = {"search.hours": 2, "search.evaluations": None, "search.grammar": "mobile", "search.seed": 7}
+    given["training.recipe"] = "modern"
     given |= {"search.start": ['"\u732b"'], "training.learning_rate": 1e-5, "search.max_flops": 10**8}
     experiment = make_experiment(given)
     (tmp_path / "again.toml").write_text(experiment_file(replace(by_hand(), experiment=experiment, cutoff=9)))
@@ -402,12 +403,22 @@ def test_the_command_writes_its_page_without_torch(tmp_path):
     assert (tmp_path / "report.html").read_text().startswith("<!doctype html>")
 
 
-def test_no_checkpoint_is_overwritten(tmp_path):
+def test_no_file_but_a_report_is_overwritten(tmp_path):
     path = tmp_path / "checkpoint.h5"
     save(path, by_hand())
     (tmp_path / "link.html").symlink_to(path)
     before = path.read_bytes()
-    for output in "link.html", "checkpoint.h5.bak", "checkpoint.h5.files/weights":
+    (tmp_path / "experiment.toml").write_text("[search]")
+    (tmp_path / "mine.html").write_text("<!doctype html><title>Mine</title>")
+    for _ in range(2):  # a report replaces a report
+        write_report([path], tmp_path / "report.html")
+    for output in (
+        "experiment.toml",
+        "mine.html",
+        "link.html",
+        "checkpoint.h5.bak",
+        "checkpoint.h5.files/weights",
+    ):
         with pytest.raises(gecnn.InputError, match="would overwrite"):
             write_report([path], tmp_path / output)
     with pytest.raises(gecnn.InputError, match="not a plain file"):

@@ -1,5 +1,6 @@
 """A signal stops a search within seconds, and a long training goes on from where it was."""
 
+import json
 import os
 import shutil
 import signal
@@ -157,3 +158,24 @@ def test_a_killed_training_goes_on_from_its_periodic_save_or_anew_from_the_check
     site.finish(start_long(site))
     assert epochs(site)[0] >= 5 and final(site) == uninterrupted
     assert epochs(bare)[0] == 0 and final(bare) == uninterrupted
+
+
+def test_a_signal_stops_train_and_export_and_the_same_command_goes_on(site, uninterrupted):
+    def interrupt_and_resume(*command):
+        env = site.inject(WATCHED, "trainer")
+        (site.folder / "epochs.log").write_text("")
+        process = site.start(*command, env=env | {"CRAWL": "5"})
+        until(lambda: 6 in epochs(site), "some epochs")
+        process.send_signal(signal.SIGTERM)
+        site.finish(process, 75, PROMPT)
+        (site.folder / "epochs.log").write_text("")
+        done = site.run(*command, env=env | {"CRAWL": "99"})
+        assert epochs(site)[0] >= 6 and not list(site.folder.glob("gecnn-training-*"))
+        return done.stdout
+
+    site.finish(start_long(site, "--retrain", 0))
+    interrupt_and_resume("export")
+    assert (site.folder / "model/model.safetensors").read_bytes() == uninterrupted[1]
+    train = "train", NETWORK, *TINY, "--epochs", 12, "--set", "training.batch_size=16", "--json"
+    resumed, whole = json.loads(interrupt_and_resume(*train)), json.loads(site.run(*train).stdout)
+    assert resumed["curve"] == whole["curve"] and resumed["test"] == whole["test"]

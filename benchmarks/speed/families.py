@@ -11,7 +11,7 @@ from gecnn.grammar.bnf import load_grammar
 from gecnn.network.assembly import Network, assemble
 from gecnn.network.layers import Shape
 from gecnn.search.space import NetworkSpace
-from gecnn.training.modern import suited_batch
+from gecnn.settling import default_batch
 
 SHAPES = {"mnist": (28, 28, 1), "cifar": (32, 32, 3), "96": (96, 96, 3)}
 FAMILIES = "probes", "shallow", "deep", "modern"
@@ -48,8 +48,8 @@ def draw(family: str, image: Shape, size: Size, seed: int) -> tuple[Network, ...
 
 def make_case(family: str, image: Shape, size: Size, seed: int, gpu: bool, half: bool) -> Case:
     """With the batch and the epochs that a search of this family has by default."""
-    training = make_experiment({"search.grammar": grammar_of(family)}).training
-    batch = min(size.images, training.batch_size or suited_batch(size.images, image))
+    training = make_experiment({"training.recipe": grammar_of(family)}).training
+    batch = min(size.images, training.batch_size or default_batch(size.images, image, gpu))
     steps = size.images // batch
     # Some peers compile again in their second step, which must thus be in the first epoch.
     sample = max(2, size.sample_steps * 32**2 // (image[0] * image[1])) if size.sample_steps else steps

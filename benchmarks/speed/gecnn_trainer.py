@@ -26,7 +26,7 @@ def open_trainer(case: Case, steps: int) -> Iterator[Trainer]:
     gc.collect()
     torch.cuda.empty_cache()  # a trainer plans with the memory that is free
     grammar, data = grammar_of(case.family), Labelled(*case.data(steps))
-    settings = {"search.grammar": grammar, "training.batch_size": case.batch}
+    settings = {"training.recipe": grammar, "training.batch_size": case.batch}
     experiment = make_experiment({**settings, "training.flips": grammar == "modern"})
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data")

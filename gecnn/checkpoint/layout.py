@@ -17,9 +17,14 @@ from gecnn import __version__
 from gecnn.experiment import make_experiment
 from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
 
-FORMAT = 2
-# The settings that format 1 lacks and implies.
-FORMAT_1 = {"training.recipe": "paper", "training.metric": "accuracy", "training.flips": False}
+FORMAT = 3
+# The settings that earlier formats lack and imply.
+IMPLIED = {
+    "training.recipe": "paper",
+    "training.metric": "accuracy",
+    "training.flips": False,
+    "training.oversample": False,
+}
 PENDING = "pending"  # the outcome of a trial without a result
 
 
@@ -76,7 +81,7 @@ COLUMNS = {
     **dict.fromkeys(("run", "index", "passed", "events", "repeat"), WHOLE),
     **dict.fromkeys(("parameters", "flops"), SIZE),
     **dict.fromkeys(("seconds", "started", "ended"), REAL),
-    **dict.fromkeys(("fitness", "test"), SCORE),
+    **dict.fromkeys(("fitness", "test", "temperature"), SCORE),
     **dict.fromkeys(("genome", "parents"), INDICES),
     **dict.fromkeys(("state", "operators", "network", "reason", "weights", "worker", "platform"), TEXT),
     "outcome": _mapped(TEXT, lambda v: str(v or PENDING), {str(known): known for known in Outcome}.get),
@@ -103,7 +108,7 @@ def _write_trials(group: h5py.Group, kind: type[Trial], trials: Sequence[Trial])
 
 def _read_trials(group: h5py.Group, kind: Any) -> list[Any]:
     def rows(names: list[str]) -> Iterable[tuple[Any, ...]]:
-        stored = (name for name in names if name in group)  # format 1 lacks a result's last field
+        stored = (name for name in names if name in group)  # earlier formats lack the last fields
         return zip(*(COLUMNS[name].read(group, name) for name in stored), strict=True)
 
     names = _own(kind)
@@ -151,7 +156,7 @@ def read_record(file: h5py.File) -> Record:
     for run, members in zip(WHOLE.read(group, "run"), INDICES.read(group, "members"), strict=True):
         populations.setdefault(run, []).append(members)
     return Record(
-        experiment=make_experiment(FORMAT_1 | json.loads(attributes["settings"])),
+        experiment=make_experiment(IMPLIED | json.loads(attributes["settings"])),
         grammar=attributes["grammar"],
         fingerprint=attributes["fingerprint"],
         image=tuple(attributes["image"].tolist()),

@@ -10,7 +10,7 @@ from gecnn.experiment import Experiment, Settings, make_experiment, override
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.grammar.dialects import translate
 from gecnn.records import Record
-from gecnn.settling import is_open
+from gecnn.settling import RECIPE, is_open
 
 EVALUATIONS, HOURS, RETRAIN = "search.evaluations", "search.hours", "final.retrain"
 GRAMMAR, DATA, DATA_DIR = "search.grammar", "data.name", "cluster.data_dir"
@@ -26,6 +26,8 @@ def refusal(path: Path, differences: str) -> InputError:
 def resume(path: Path, record: Record, named: Experiment | None, given: Settings) -> Record:
     """The stored record under a command that names an experiment or not, and gives some settings."""
     asked = override(named or record.experiment, given)
+    if not asked.gives(RECIPE):  # the stored one was resolved from the grammar, and brings its defaults
+        asked = override(asked, {RECIPE: record.experiment.training.recipe})
     stored, wanted = record.experiment.settings(), asked.settings()
     free = (DATA,) if asked.data.own and record.experiment.data.own else ()  # the fingerprint judges a move
     if not named:
@@ -35,7 +37,8 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
     differences = []
     for name, value in wanted.items():
         if name == GRAMMAR:
-            if (named or name in given) and load_grammar(value) != parse_grammar(translate(record.grammar)):
+            asks = name in given or (named and named.gives(name))
+            if asks and load_grammar(value) != parse_grammar(translate(record.grammar)):
                 differences.append(
                     f"its grammar ({stored[name]}, as it was then) has other rules than {value}"
                 )

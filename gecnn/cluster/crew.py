@@ -114,7 +114,7 @@ class Crew:
             yield from self._hear(rank, news)
         if not self.workers:
             raise GecnnError(
-                f"no worker is left. {self._last_words}. Once that is mended, the search can go on"
+                f"no worker is left. {self._last_words}. Once that is mended, the same command goes on"
             )
 
     def halt(self) -> Iterator[Passed | Saved | Finished]:

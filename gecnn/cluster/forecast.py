@@ -52,7 +52,7 @@ class Forecast:
             [
                 costs[again.run, again.index] * (epochs - again.passed) / experiment.training.epochs
                 for again in campaign.retrainings
-                if again.stage is campaign.stage and again.due
+                if again.stage is campaign.stage and campaign.is_due(again)
             ]
         )
         return rest + finals * (campaign.stage is Stage.SELECTION)

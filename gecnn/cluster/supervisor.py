@@ -19,7 +19,8 @@ class Supervisor:
     """After a fault, the jobs that were under way become suspects, and each is tried alone.
 
     A suspect is accused if it fails as a new process's first job. It is recorded as failed if a known-good
-    network then trains; otherwise the worker retires.
+    network then trains; otherwise the worker retires. With a fitness function, the known-good input is the
+    job's control, and the job gets one more try after it, in case an outage has just ended.
     """
 
     def __init__(self) -> None:
@@ -30,7 +31,7 @@ class Supervisor:
         self.running: dict[int, Job] = {}
         self.pulsed: set[int] = set()  # running jobs that have made progress worth saving
         self.alone = False
-        self.accused: Finished | None = None
+        self.accused: tuple[Job, Result] | None = None
         self.kills: Counter[int] = Counter()
         self.deadline: float | None = None  # of a halt
         self.ended = False
@@ -92,23 +93,36 @@ class Supervisor:
         if isinstance(report, Saved):
             self.running[report.key] = replace(self.running[report.key], state=report.state)
         if isinstance(report, Finished):
-            del self.running[report.key], self.kills[report.key]
-        if report.key != KNOWN_GOOD.key:
+            del self.kills[report.key]
+            self._judge(self.running.pop(report.key), report.result)
+        elif report.key != KNOWN_GOOD.key:
             self.news.append(report)
-        elif isinstance(report, Finished):
-            self._convict()
 
-    def _convict(self) -> None:
-        assert self.accused
-        self.news.append(self.accused)
-        self.accused = None
+    def _judge(self, job: Job, result: Result) -> None:
+        assert self.start
+        failed, trains = result.outcome is Outcome.FAILED, bool(self.start.setup.data)
+        if self.accused and failed:
+            control = "a known-good network" if trains else "a candidate that once succeeded"
+            self._end(Retired(f"even {control} fails ({result.reason})"))
+        elif self.accused:
+            (job, result), self.accused = self.accused, None
+            if trains:
+                self.news.append(Finished(job.key, result))
+            else:
+                self.suspects.appendleft(replace(job, control=None))
+        elif failed and (trains or job.control):
+            self.accused = job, result
+        else:
+            self.news.append(Finished(job.key, result))
 
     def _feed(self) -> None:
         if self.ended or (self.alone and self.running):
             return
         self.alone = bool(self.accused or self.suspects)
-        if self.alone:
-            self._submit(KNOWN_GOOD if self.accused else self.suspects.popleft())
+        if self.accused:
+            self._submit(replace(self.accused[0].control or KNOWN_GOOD, key=KNOWN_GOOD.key))
+        elif self.suspects:
+            self._submit(self.suspects.popleft())
         while self.waiting and not self.alone and not self.ended:
             self._submit(self.waiting.popleft())
 
@@ -137,9 +151,5 @@ class Supervisor:
             self.suspects.extendleft(job for job in reversed(jobs) if job.key != KNOWN_GOOD.key)
         elif not ready:
             self._end(Retired(f"its trainer does not start ({fault.reason})"))
-        elif self.accused:
-            self._end(Retired(f"even a known-good network fails ({fault.reason})"))
         else:
-            self.accused = Finished(jobs[0].key, Result(Outcome.FAILED, reason=fault.reason))
-            if not self.start.setup.data:  # a fitness function has no known-good input
-                self._convict()
+            self._judge(jobs[0], Result(Outcome.FAILED, reason=fault.reason))

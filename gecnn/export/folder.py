@@ -1,18 +1,20 @@
 """Writes a trained network's folder."""
 
 import logging
+import os
 import tempfile
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 
 import safetensors.torch
 import torch
 from torch import nn
 
-from gecnn.export.manifest import INPUT, MANIFEST, ONNX, OUTPUT, SOURCE, WEIGHTS, Manifest
+from gecnn.export.manifest import INPUT, MANIFEST, ONNX, OUTPUT, SOURCE, WEIGHTS, WEIGHTS_KEY, Manifest
 from gecnn.export.source import model_source
 from gecnn.network.assembly import Network
-from gecnn.storage import write_atomically
+from gecnn.storage import atomic_file
 from gecnn.training.modules import restore
 
 
@@ -24,13 +26,17 @@ def write_folder(
         MANIFEST: manifest.model_dump_json(indent=2).encode(),  # first, since it marks the folder as ours
         WEIGHTS: weights,
         SOURCE: model_source(network, standardised, manifest.classes).encode(),
-        **onnx_files(model, network),
+        **onnx_files(model, network, {WEIGHTS_KEY: manifest.weights_sha256 or ""}),
     }
-    for name, content in files.items():
-        write_atomically(folder / name, content)
+    with ExitStack() as renames:  # no file is replaced until all are on the disk
+        for name, content in reversed(files.items()):
+            file = renames.enter_context(atomic_file(folder / name))
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
 
 
-def onnx_files(model: nn.Module, network: Network) -> dict[str, bytes]:
+def onnx_files(model: nn.Module, network: Network, metadata: dict[str, str]) -> dict[str, bytes]:
     """One file, and a second for weights past protobuf's 2 GB."""
     height, width, channels = network.input
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
@@ -46,5 +52,6 @@ def onnx_files(model: nn.Module, network: Network) -> dict[str, bytes]:
         assert program
         for node in program.model.graph:
             node.metadata_props.clear()  # stack traces, with this machine's paths
+        program.model.metadata_props.update(metadata)
         program.save(Path(scratch, ONNX))
         return {path.name: path.read_bytes() for path in Path(scratch).iterdir()}

@@ -9,6 +9,7 @@ from gecnn.errors import InputError, read_text
 
 MANIFEST, SOURCE, WEIGHTS, ONNX = "model.json", "model.py", "model.safetensors", "model.onnx"
 INPUT, OUTPUT = "images", "logits"  # in the ONNX graph
+WEIGHTS_KEY = "weights_sha256"  # in its metadata
 LONGEST = 100_000_000  # characters
 
 
@@ -32,7 +33,9 @@ class Manifest(BaseModel):
     epochs: int
     test_accuracy: float | None  # of these very weights, without test-time augmentation
     balanced_test_accuracy: float | None
+    temperature: Annotated[float, Field(gt=0)] | None = None  # softmax(logits / temperature) is calibrated
     trained_on: str
+    weights_sha256: str | None = None  # the ONNX file names it too, so a mixture of two exports is noticed
     input: Input
     classes: tuple[str, ...]
 

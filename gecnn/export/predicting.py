@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from gecnn.data.decoding import suited_threads
 from gecnn.data.images import find_images, load_image
 from gecnn.errors import InputError
-from gecnn.export.manifest import INPUT, MANIFEST, ONNX, read_manifest
+from gecnn.export.manifest import INPUT, MANIFEST, ONNX, WEIGHTS_KEY, Manifest, read_manifest
 from gecnn.results.history import cell
 
 BATCH_PIXELS = 2**16
@@ -27,7 +27,7 @@ def predict(folder: Path, paths: Sequence[Path], out: TextIO) -> None:
     shape = manifest.input.height, manifest.input.width, manifest.input.channels
     if shape[2] not in (1, 3):
         raise InputError(f"this model takes {shape[2]} channels, which image files lack; call its model.py")
-    session, files, faults = _open(folder, shape, len(manifest.classes), cores), list(_files(paths)), []
+    session, files, faults = _open(folder, manifest, cores), list(_files(paths)), []
 
     def load(path: Path) -> NDArray[np.uint8] | InputError:
         try:
@@ -45,7 +45,8 @@ def predict(folder: Path, paths: Sequence[Path], out: TextIO) -> None:
             if good := [(path, image) for path, image in loaded if not isinstance(image, InputError)]:
                 images = np.stack([image for _, image in good]).transpose(0, 3, 1, 2) / np.float32(255)
                 (logits,) = session.run(None, {INPUT: images})
-                confidences = 1 / np.exp(logits - logits.max(1, keepdims=True)).sum(1)
+                gaps = (logits - logits.max(1, keepdims=True)) / (manifest.temperature or 1)
+                confidences = 1 / np.exp(gaps).sum(1)
                 for (path, _), label, confidence in zip(good, logits.argmax(1), confidences, strict=True):
                     writer.writerow((cell(str(path)), cell(manifest.classes[label]), f"{confidence:.4f}"))
     if faults:
@@ -60,9 +61,7 @@ def _files(paths: Sequence[Path]) -> Iterator[Path]:
         yield from found
 
 
-def _open(
-    folder: Path, shape: tuple[int, int, int], classes: int, cores: int
-) -> onnxruntime.InferenceSession:
+def _open(folder: Path, manifest: Manifest, cores: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = cores  # left to itself, it takes cores that a scheduler has not granted
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
@@ -71,7 +70,9 @@ def _open(
     except Exception as error:  # its errors share no other base
         raise InputError(f"cannot read {folder / ONNX}; export it again ({error})") from error
     sizes = *session.get_inputs()[0].shape[1:], *session.get_outputs()[0].shape[1:]
-    if sizes != (shape[2], *shape[:2], classes):
+    if session.get_modelmeta().custom_metadata_map.get(WEIGHTS_KEY) != manifest.weights_sha256:
+        raise InputError(f"{folder / MANIFEST} and {ONNX} are from different exports; export it again")
+    if sizes != (manifest.input.channels, manifest.input.height, manifest.input.width, len(manifest.classes)):
         raise InputError(
             f"the input or the classes in {folder / MANIFEST} do not fit {ONNX}; export it again"
         )

@@ -1,6 +1,5 @@
 """Fills the page's template, and writes the file."""
 
-import os
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
@@ -10,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
 from gecnn import __version__
-from gecnn.checkpoint.file import MAGIC, files_folder
+from gecnn.checkpoint.file import files_folder
 from gecnn.errors import InputError
 from gecnn.report import ancestry, comparison, confusion, failures, progress, repeating, usage
 from gecnn.report.charts import colour
@@ -21,16 +20,18 @@ from gecnn.report.table import candidate_table
 from gecnn.results.status import STAGES
 from gecnn.storage import write_atomically
 
+TITLE = b"<title>gecnn: "  # near the start of every report
+
 
 def write_report(checkpoints: list[Path], output: Path) -> None:
     studies = open_studies(checkpoints)
     target = _target(output, checkpoints)
     # A file's name may be bytes that are no UTF-8.
-    write_atomically(target, _render(studies).encode(errors="backslashreplace"), f".{os.getpid()}")
+    write_atomically(target, _render(studies).encode(errors="backslashreplace"))
 
 
 def _target(output: Path, checkpoints: Sequence[Path]) -> Path:
-    """Where the page goes, unless a search would lose by it."""
+    """Where the page goes, unless it would replace a file that is no report."""
     try:
         target = output.expanduser().resolve()
         if target.exists() and not target.is_file():
@@ -38,12 +39,13 @@ def _target(output: Path, checkpoints: Sequence[Path]) -> Path:
         precious = target.parent in (files_folder(path.expanduser().resolve()) for path in checkpoints)
         if target.exists() and not precious:
             with target.open("rb") as file:
-                precious = file.read(len(MAGIC)) == MAGIC
+                start = file.read(1024)
+            precious = bool(start) and not (start.lstrip().startswith(b"<!doctype html>") and TITLE in start)
     except (OSError, RuntimeError) as error:  # the second is a loop of links
         raise InputError(f"cannot use --output {output}: {error}") from error
     if precious:
         raise InputError(
-            f"--output {output} would overwrite a checkpoint's file; name another, as in report.html"
+            f"--output {output} would overwrite a file that is no gecnn report; name another file"
         )
     return target
 

@@ -10,8 +10,8 @@ from typing import Any
 import h5py
 
 from gecnn.checkpoint.file import load
-from gecnn.records import Candidate, Record, Retraining, Stage
-from gecnn.results.summary import summarise
+from gecnn.records import Candidate, Record, Retraining
+from gecnn.results.summary import current_retrainings, summarise
 from gecnn.search.campaign import leaders
 
 
@@ -71,8 +71,7 @@ class Study:
 
     @property
     def retrainings(self) -> Sequence[Retraining]:
-        """Without those of an earlier end, which an extended search still holds."""
-        return () if self.record.stage is Stage.SEARCH else self.record.retrainings
+        return current_retrainings(self.record)
 
 
 def fitness(candidate: Candidate) -> float | None:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from typing import Any, TextIO
 
 from gecnn.checkpoint.layout import PENDING
@@ -11,6 +12,7 @@ FIELDS = (
     *("run", "index", "genome", "network", "outcome", "fitness", "epochs", "parameters", "flops", "reused"),
     *("parents", "operators", "reason"),
 )
+NUMBER = re.compile(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 def row(candidate: Candidate) -> dict[str, Any]:
@@ -46,6 +48,6 @@ def write_csv(record: Record, out: TextIO) -> None:
 def cell(value: object) -> object:
     if isinstance(value, tuple):
         return " ".join(map(str, value))
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+    if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) and not NUMBER.fullmatch(value):
         return f"'{value}"  # a spreadsheet would take it for a formula
     return value

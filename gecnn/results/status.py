@@ -64,6 +64,11 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
         yield "\nFailures"
     for reason, count in list(summary["failures"].items())[:SHOWN_FAILURES]:
         yield f"  {count:,} x {reason}"
+    if earlier := summary["earlier_winner"]:
+        yield (
+            f"\nWinner before the extension, kept until there is a new model: {earlier['run']}:"
+            f"{earlier['index']}, test accuracy {earlier['test']['mean']:.2%}"
+        )
     if summary["winner"]:
         yield f"\nWinner: {summary['winner']['network']}"
     if test := summary["test"]:

@@ -8,7 +8,7 @@ from gecnn.checkpoint.layout import PENDING
 from gecnn.configuration import load_experiment
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.network.assembly import assemble, walk
-from gecnn.records import Candidate, Outcome, Record, Stage
+from gecnn.records import Candidate, Outcome, Record, Retraining, Stage
 from gecnn.results.history import row
 from gecnn.search.campaign import leaders, mean_fitness
 from gecnn.search.pareto import pareto_front
@@ -25,6 +25,7 @@ INCIDENTAL = (
     "search.parallel",
     "data.seed",
     "training.metric",
+    "training.oversample",
     "training.flips",
     "cluster.",
 )
@@ -32,8 +33,7 @@ INCIDENTAL = (
 
 def summarise(record: Record) -> dict[str, Any]:
     search, candidates = record.experiment.search, record.candidates
-    # Until an extended search has ended, its retrainings are those of an earlier end.
-    retrainings = [again for again in record.retrainings if record.stage is not Stage.SEARCH]
+    retrainings, earlier = current_retrainings(record), record.earlier_winner
     results = [trial.result for trial in (*candidates, *retrainings) if trial.result]
     outcomes = Counter(c.result.outcome if c.result else PENDING for c in candidates)
     trained = [c for c in candidates if c.trained and c.result]
@@ -60,12 +60,19 @@ def summarise(record: Record) -> dict[str, Any]:
         else [],
         "finalists": [_finalist(c, record) for c in candidates if (c.run, c.index) in contested],
         "winner": row(record.winner) if record.winner else None,
-        "test": _test(record),
+        "test": _test(record, record.winner),
+        "earlier_winner": earlier and {**row(earlier), "test": _test(record, earlier)},
         "paper": PAPER[record.experiment.data.name] if _follows_the_paper(record) else None,
         "failures": dict(failures.most_common()),
         "platforms": dict(Counter(result.platform for result in results if result.platform)),
         "settings": record.experiment.settings(),
     }
+
+
+def current_retrainings(record: Record) -> list[Retraining]:
+    """Without those of an earlier end, which an extended search still holds."""
+    reruns = [again for again in record.retrainings if again.stage is Stage.SELECTION]
+    return [] if record.stage is Stage.SEARCH else reruns + record.finals
 
 
 def _finalist(candidate: Candidate, record: Record) -> dict[str, Any]:
@@ -84,10 +91,10 @@ def _shown(candidate: Candidate, record: Record) -> dict[str, Any]:
     return {**row(candidate), "outline": outline}
 
 
-def _test(record: Record) -> dict[str, Any] | None:
-    finals = [again.result for again in record.retrainings if again.stage is Stage.FINAL and again.result]
+def _test(record: Record, candidate: Candidate | None) -> dict[str, Any] | None:
+    finals = [again.result for again in record.retrainings_of(candidate, Stage.FINAL) if again.result]
     scores = [result.test for result in finals if result.test is not None]
-    if not (record.winner and scores):
+    if not scores:
         return None
     balanced = [result.balanced_test for result in finals if result.balanced_test is not None]
     return {
@@ -97,7 +104,7 @@ def _test(record: Record) -> dict[str, Any] | None:
         "best": max(scores),
         "balanced": fmean(balanced) if balanced else None,
         "epochs": record.experiment.final_epochs,
-        "weights": finals[0].weights or None,
+        "weights": next((result.weights for result in finals if result.weights), None),
     }
 
 

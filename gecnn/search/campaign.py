@@ -6,7 +6,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from gecnn.experiment import Experiment
-from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
+from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial, model_training
 from gecnn.search.clock import Run
 from gecnn.search.engines import make_engine
 from gecnn.search.space import Space
@@ -62,6 +62,10 @@ class Campaign:
         self._held: dict[int, None] = {}  # runs that wait for the others to catch up
         self._barren = 0
         self._awaited = 0  # retrainings of this stage without a result
+        self.model: Retraining | None = None  # the final training that is to keep its weights
+        self.replaced: list[
+            Retraining
+        ] = []  # the final trainings of an earlier winner, once they are dropped
 
     @property
     def budget(self) -> int:
@@ -89,7 +93,7 @@ class Campaign:
         if self.stage is Stage.SELECTION and not self._awaited:
             self._crown()
         if self.stage is Stage.FINAL and not self._awaited:
-            self.stage = Stage.DONE
+            self._finish()
         new, self._new = self._new, []
         return new
 
@@ -129,8 +133,8 @@ class Campaign:
             self.runs[trial.run].record(trial.index, result)
             self.finalists = leaders([*self.finalists, trial], self.experiment.final.finalists)
             self._stirred[trial.run] = None
-        else:
-            if not trial.result or result.outcome is Outcome.OK:  # a failed repeat erases no score
+        elif isinstance(trial, Retraining):
+            if not trial.lacks_weights or result.outcome is Outcome.OK:  # a diverged repeat erases no score
                 trial.result, trial.passed = result, max(trial.passed, len(result.curve) - 1)
             self._awaited -= 1
 
@@ -164,13 +168,38 @@ class Campaign:
         """Plan a stage's trainings. Of those from before an extension, the ones still wanted are kept."""
         known = {(old.run, old.index, old.repeat): old for old in self.retrainings if old.stage is stage}
         wanted = [
-            known.get((c.run, c.index, repeat))
-            or Retraining(run=c.run, index=c.index, stage=stage, repeat=repeat)
+            known.pop(
+                (c.run, c.index, repeat), Retraining(run=c.run, index=c.index, stage=stage, repeat=repeat)
+            )
             for c in candidates
             for repeat in range(repeats)
         ]
         others = [old for old in self.retrainings if old.stage is not stage]
+        if stage is Stage.FINAL:  # an earlier winner's weights and test scores stay until there are new ones
+            others += (old for old in known.values() if old.result and old.result.test is not None)
         self.retrainings = sorted(others + wanted, key=lambda again: again.stage is Stage.FINAL)
-        due = [again for again in wanted if again.due]
-        self.stage, self._awaited = stage, len(due)
+        for again in wanted:
+            if again.result and again.result.outcome is Outcome.FAILED:  # format 2 recorded these
+                again.result, again.passed = None, 0
+        self.stage, self.model = stage, model_training(wanted) if stage is Stage.FINAL else None
+        due = [again for again in wanted if self.is_due(again)]
+        self._awaited = len(due)
         self._new += due
+
+    def is_due(self, again: Retraining) -> bool:
+        return not again.result or (again is self.model and again.lacks_weights)
+
+    def _finish(self) -> None:
+        record = self.record(0.0)
+        finals = record.finals
+        if (model := model_training(finals)) and model is not self.model:  # the first one has diverged
+            model.passed = 0
+            self._crown()
+            if self._awaited:
+                return
+        if model:
+            self.replaced = record.retrainings_of(record.earlier_winner, Stage.FINAL)
+            self.retrainings = [
+                again for again in self.retrainings if again.stage is not Stage.FINAL
+            ] + finals
+        self.stage = Stage.DONE

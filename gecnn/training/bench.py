@@ -11,6 +11,7 @@ import torch
 from gecnn.data.prepared import read_header
 from gecnn.experiment import Training
 from gecnn.network.assembly import Network
+from gecnn.settling import default_batch
 from gecnn.training import modern, paper
 from gecnn.training.device import Device
 from gecnn.training.job import Job, Setup
@@ -35,8 +36,8 @@ class Bench:
 
     def course(self, job: Job) -> Course:
         count, *image = self.lessons(job).images.shape
-        suited = modern.suited_batch(count, tuple(image)) if self.settings.recipe == "modern" else paper.BATCH
-        batch = min(count, self.settings.batch_size or suited)
+        # A search of format 2 left the batch open, and had a GPU's on any device.
+        batch = min(count, self.settings.batch_size or default_batch(count, tuple(image), gpu=True))
         means = self.device.precision, self.device.kernels
         return Course(self.settings, self.statistics, count, batch, job.epochs, *means)
 

@@ -44,6 +44,7 @@ class Job:
     keep_weights: bool = False
     state: str = ""
     with_validation: bool = False  # those images are trained on too, and so give no fitness
+    control: "Job | None" = None  # a job that has succeeded, and so tells an outage from a bad candidate
 
     def tokens(self, grammar: Grammar) -> Tokens:
         return (self.source,) if isinstance(self.source, str) else derive(grammar, self.source) or ()

@@ -16,7 +16,9 @@ from gecnn.records import Outcome, Result
 from gecnn.training.bench import Bench, choose_learner
 from gecnn.training.job import Finished, Job, Passed, Report, derive_seed
 from gecnn.training.learner import standalone
+from gecnn.training.metrics import accuracy, fit_temperature
 from gecnn.training.modules import channels_first, restore
+from gecnn.training.sampling import Oversample, Shuffle
 from gecnn.training.slots import Slot
 from gecnn.training.sweep import Batch, Sweep
 
@@ -37,7 +39,9 @@ class Loop:
         self.course, self.modern = bench.course(job), bench.settings.recipe == "modern"
         kind = choose_learner(network, bench.settings.recipe, bench.device)
         self.learner = kind(network, self.course, self.generator)
-        self.correct = torch.zeros(self.learner.classes, dtype=torch.long, device=slot.device)  # by class
+        self.sampler = (Oversample if bench.settings.oversample else Shuffle)(bench.lessons(job).labels)
+        validated = 0 if job.with_validation else len(bench.validation.labels)
+        self.logits = torch.zeros(validated, self.learner.classes, device=slot.device)
         self.curve: list[float] = []  # NaN for an epoch without validation
         self.part = 0  # calls made in this epoch
         self.calls = 0  # calls known to have finished, or to be within the backlog
@@ -55,6 +59,7 @@ class Loop:
         yield None
         validation = None if job.with_validation else self._scoring()
         bars, reported = dict(job.bars), time.monotonic()
+        validated = len(self.curve) < job.epochs
         while len(self.curve) < job.epochs:
             yield from self._train_epoch(training)
             finite = learner.master.isfinite().all()  # a NaN loss leaves NaN weights for good
@@ -74,6 +79,10 @@ class Loop:
                 reported = time.monotonic()
                 yield Passed(job.key, epoch)
         result = self._result(Outcome.OK)
+        if validation:
+            if not validated:  # the state was saved after the last epoch
+                yield from self._validate(validation)
+            result = replace(result, temperature=fit_temperature(self.logits, self.bench.validation.labels))
         yield Finished(
             job.key, (yield from self._conclude(result)) if job.test or job.keep_weights else result
         )
@@ -81,8 +90,7 @@ class Loop:
     def _train_epoch(self, sweep: Sweep) -> Iterator[None]:
         epoch = len(self.curve)
         self.generator.manual_seed(derive_seed(self.job.seed, epoch))
-        order = torch.randperm(self.course.images, generator=self.generator, device=self.slot.device)
-        sweep.order.copy_(order[: len(sweep.order)])
+        sweep.order.copy_(self.sampler.order(self.generator)[: len(sweep.order)])
         while self.part < len(sweep.parts):
             self.generator.manual_seed(derive_seed(self.job.seed, epoch, self.part))
             sweep.run(self.part)
@@ -91,30 +99,24 @@ class Loop:
             self.calls += 1
 
     def _scoring(self) -> Sweep:
-        learner, correct = self.learner, self.correct
+        learner, logits = self.learner, self.logits
 
-        def count(batch: Batch) -> None:
-            correct.index_add_(
-                0, batch.labels, (learner.logits(batch.images).argmax(1) == batch.labels).long()
-            )
+        def keep(batch: Batch) -> None:
+            logits.index_copy_(0, batch.indices, learner.logits(batch.images).float())
 
         batch = self.course.batch * (1 if self.modern else self.slot.scoring_batches)
-        return Sweep(self.slot, self.bench.validation, batch, learner.working.dtype, count)
+        return Sweep(self.slot, self.bench.validation, batch, learner.working.dtype, keep)
 
     def _validate(self, sweep: Sweep | None) -> Generator[None, None, float]:
         if not sweep:
             yield from self.slot.settle()
             return math.nan
-        self.correct.zero_()
         for part in range(len(sweep.parts)):
             sweep.run(part)
             yield from self.slot.settle(BACKLOG if part + 1 < len(sweep.parts) else 0)
             self.calls += 1
-        correct, labels = self.correct.cpu(), self.bench.validation.labels
-        if self.bench.settings.metric != "balanced":
-            return int(correct.sum()) / len(labels)
-        sizes = labels.cpu().bincount(minlength=len(correct))
-        return float((correct.double() / sizes)[sizes > 0].mean())
+        balanced = self.bench.settings.metric == "balanced"
+        return accuracy(self.logits.argmax(1).cpu(), self.bench.validation.labels.cpu(), balanced)
 
     def _conclude(self, result: Result) -> Generator[None, None, Result]:
         """Keep the weights, and test them in the plain float32 model, which is the one that users export."""

@@ -1,6 +1,6 @@
 """The modern recipe, after cifar10-airbench (Keller Jordan): it trains any network without tuning.
 
-Muon trains filters and hidden units, and Nesterov's SGD the biases and the head. All rates fall to zero.
+Muon trains filters and hidden units, and Nesterov's SGD all the rest. All rates fall to zero.
 """
 
 import math
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gecnn.network.assembly import Network
-from gecnn.network.layers import Shape
 from gecnn.training.augmentation import Augmenter, suited
 from gecnn.training.learner import Course, Learner, flatten
 from gecnn.training.modules import Normalisation
@@ -18,9 +17,7 @@ from gecnn.training.muon import Muon, hold, matrix
 from gecnn.training.sweep import Batch
 
 # The settings are for this batch. The loss is a sum, so SGD's steps shrink with a smaller one by themselves.
-BATCH, SMALLEST_BATCH = 1000, 16
-STEPS = 40  # the fewest in an epoch, where the data allows
-PIXELS = BATCH * 48 * 48  # the most in a batch
+BATCH = 1000
 BIAS_RATE, HEAD_RATE, MOMENTUM, DECAY = 0.053, 0.67, 0.85, 2e-3
 # The most that one gradient adds to a bias, and to a weight of the head over its first size.
 # Without this, many narrow networks fly apart in their first large batches.
@@ -29,12 +26,6 @@ NORM_MOMENTUM = 0.4
 NORM_MEMORY = 0.1  # the longest part of a training that the running statistics may average over
 SMOOTHING = 0.2
 HEAD_INPUT, HEAD_WIDTHS = 4.5, (128, 512)  # the root mean square and the sizes for which its rate was chosen
-
-
-def suited_batch(images: int, image: Shape) -> int:
-    """One that leaves few images over, since an epoch has only whole batches."""
-    largest = max(SMALLEST_BATCH, min(BATCH, images // STEPS, PIXELS // (image[0] * image[1])))
-    return images // math.ceil(images / largest)
 
 
 class ModernLearner(Learner):
@@ -56,23 +47,21 @@ class ModernLearner(Learner):
 
     @torch.no_grad()
     def _prepare(self) -> list[Tensor]:
-        """Filters by shape, then biases, then the head."""
+        """Filters by shape, then all other parameters, then the head."""
         self.head = self.model[self.network.head + 1]
         self.standardise, self.body = self.model[0], self.model[1:]
         shortest = 1 / (NORM_MEMORY * self.length)
         filters: list[Tensor] = []
-        biases: list[Tensor] = []
         for module in self.model.modules():
             if isinstance(module, Normalisation):
                 module.momentum = min(NORM_MOMENTUM, max(NORM_MOMENTUM * math.sqrt(self.share), shortest))
                 module.weight.requires_grad = False
             elif isinstance(module, nn.Conv2d | nn.Linear) and module is not self.head:
                 filters.append(self._initialise(module))
-            else:
-                continue
-            biases += [] if module.bias is None else [module.bias]
         self.filters = len(filters)
-        return [*sorted(filters, key=matrix), *biases, *self.head.parameters()]
+        placed = {*filters, *self.head.parameters()}
+        others = [each for each in self.model.parameters() if each.requires_grad and each not in placed]
+        return [*sorted(filters, key=matrix), *others, *self.head.parameters()]
 
     def _initialise(self, module: nn.Conv2d | nn.Linear) -> Tensor:
         """As many filters as there are input channels start by passing one through."""

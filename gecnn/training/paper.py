@@ -9,7 +9,6 @@ from gecnn.training.learner import Course, Learner, flatten
 from gecnn.training.sweep import Batch
 
 BETAS, EPSILON = (0.9, 0.999), 1e-7
-BATCH = 128
 
 
 class PaperLearner(Learner):
