@@ -52,6 +52,8 @@ def data_name(value: Any) -> Any:
 
 Number = BeforeValidator(_number)
 Folded = BeforeValidator(lambda value: value.strip().casefold() if isinstance(value, str) else value)
+# A column's name or number.
+Column = Annotated[str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)]
 Count = Annotated[int, Field(ge=1, le=MAX_COUNT), Number]
 Limit = Annotated[int, Field(ge=1, le=10**15), Number]
 Few = Annotated[int, Field(ge=1, le=10_000), Number]
@@ -71,6 +73,16 @@ class Data(Table):
     seed: Seed = 0  # of the splits that the files lack
     train_images: Count | None = None
     validation_images: Count | None = None
+    label: Column | None = None
+    split: Column | None = None
+    group: Column | None = None
+    image_column: Column | None = None  # where several columns of a table name images
+    image_dir: str | None = None  # where a table's images are
+    shape: Annotated[str, Field(pattern=r"^[1-9][0-9]{0,7}(x[1-9][0-9]{0,7}){1,2}$"), Folded] | None = None
+    duplicates: Annotated[Literal["near", "exact"], Folded] = "near"  # which copies stay in one split
+    keep_splits: bool = False  # whether given splits keep the images that leak into a later one
+    skip_invalid: bool = False  # whether unreadable images and invalid rows are left out
+    legacy: bool = False  # whether the data is read and split as gecnn 0.2 did
 
     @property
     def own(self) -> bool:

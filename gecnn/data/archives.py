@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from gecnn.data.collection import DAMAGE
+from gecnn.data.table import DAMAGE
 from gecnn.errors import InputError
 
 BLOCK_BYTES = 2**22

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gecnn.data.archives import MAX_WHOLE_BYTES, Array
-from gecnn.data.collection import SPLIT_WORDS, TEST, TRAIN, Collection, check_count, some, words
+from gecnn.data.table import SPLIT_WORDS, TEST, TRAIN, Collection, check_count, some, words
 from gecnn.data.pixels import ImageArrays, image_shape
 from gecnn.data.prepared import SPLITS
 from gecnn.errors import InputError

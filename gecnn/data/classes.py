@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from gecnn.data.collection import TRAIN, Collection, some
+from gecnn.data.table import TRAIN, Collection, some
 from gecnn.data.prepared import SPLITS
 from gecnn.errors import InputError, suggest
 

@@ -1,15 +1,39 @@
-"""Brings deep pixels down to 8 bits. Pillow itself would clip grey ones, and drop the low byte of colours."""
+"""Reduces deeper values to 8 bits by their usual ranges, where no scaling was fitted to such values.
 
-import re
-from pathlib import Path
-from typing import Any
+That is so for a model that was trained on 8-bit images, and for searches and exports of gecnn 0.2.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageFile
-from PIL.ExifTags import Base
 
-DEEP_COLOUR = re.compile(r"RGBA?;16[BLN]")  # a decoder's raw mode, which ends in the order of the bytes
+from gecnn.data.archives import Array
+from gecnn.errors import InputError
+
+SLACK = 0.02  # of a range: interpolated floats overshoot it a little
+
+
+class Range(NamedTuple):
+    low: int
+    high: int
+
+    def holds(self, low: float, high: float, slack: float = SLACK) -> bool:
+        margin = slack * (self.high - self.low)
+        return self.low - margin <= low <= high <= self.high + margin
+
+    def to_eight_bits(self, values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+        if self.high > 255:
+            values = np.minimum(values.astype(np.uint16) >> (bits - 8), 255)
+        elif self.high != 255 or values.dtype.kind == "f":
+            values = np.rint((values.astype(np.float32) - self.low) * (255 / (self.high - self.low)))
+            values = values.clip(0, 255)
+        return values.astype(np.uint8, copy=False)
+
+
+UNIT, SIGNED_UNIT, BYTE, WORD = Range(0, 1), Range(-1, 1), Range(0, 255), Range(0, 65_535)
 
 
 def bits_for(brightest: float) -> int:
@@ -17,41 +41,43 @@ def bits_for(brightest: float) -> int:
     return next((bits for bits in (8, 10, 12, 14) if brightest < 2**bits), 16)
 
 
-def upper_byte(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
-    upper: NDArray[np.uint16] = np.minimum(values.astype(np.uint16) >> (bits - 8), 255)
-    return upper.astype(np.uint8)
+def file_to_eight_bits(values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
+    usual = UNIT if values.dtype.kind == "f" else WORD
+    if not usual.holds(values.min(), values.max(), slack=0):
+        raise ValueError(
+            f"its values run from {values.min():g} to {values.max():g}, and beside 8-bit training images "
+            f"they must be within 0 to {usual.high}"
+        )
+    return usual.to_eight_bits(values, bits)
 
 
-def eight_bits(file: ImageFile.ImageFile, path: Path, bits: int) -> tuple[Image.Image, int]:
-    """Loads a file just opened. Without `bits` it finds those in use, and gives 0 unless the file has 16."""
-    tags = getattr(file, "tag_v2", {})
-    if tags.get(Base.PlanarConfiguration) == 2 and tags.get(Base.BitsPerSample, ())[:2] == (16, 16):
-        raise ValueError("its 16-bit colours lie in separate planes; save it with them interleaved")
-    deep_colour = bits < 16 and any(DEEP_COLOUR.search(str(tile.args)) for tile in file.tile)
-    file.load()
-    if deep_colour:
-        pixels = np.array(file)
-        colours = pixels[..., :3].astype(np.uint16) << 8 | _low_bytes(path)[..., :3]
-        pixels[..., :3] = upper_byte(colours, bits := bits or bits_for(colours.max()))
-        return Image.fromarray(pixels), bits
-    if not file.mode.startswith(("I", "F")):
-        return file, 0
-    values, top = np.asarray(file), 1 if file.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= top:
-        raise ValueError(f"its values run from {values.min():g} to {values.max():g}, not within 0 to {top}")
-    if top == 1:
-        return Image.fromarray(np.rint(values * 255).astype(np.uint8)), 0
-    return Image.fromarray(upper_byte(values, bits := bits or bits_for(values.max()))), bits
+def array_ranges(arrays: Sequence[Array]) -> list[Range]:
+    """Later arrays follow the first where they merely lack its negative or deep values."""
+    first, *others = map(_array_range, arrays)
+    leads = first.low < 0 or first.high > 255
+    return [first] + [
+        first if leads and array.dtype == arrays[0].dtype and own.high <= first.high else own
+        for array, own in zip(arrays[1:], others, strict=True)
+    ]
 
 
-def _low_bytes(path: Path) -> NDArray[np.uint8]:
-    """They are what the decoder keeps when it is told the opposite order of bytes."""
-
-    def swapped(arguments: Any) -> Any:
-        if isinstance(arguments, str):
-            return arguments[:-1] + ("L" if arguments.endswith("B") else "B")
-        return swapped(arguments[0]), *arguments[1:]
-
-    with Image.open(path, formats=("PNG", "TIFF")) as file:
-        file.tile = [tile._replace(args=swapped(tile.args)) for tile in file.tile]
-        return np.asarray(file)
+def _array_range(array: Array) -> Range:
+    """The narrowest of the usual ranges that holds the values."""
+    low, high = math.inf, -math.inf
+    for block in array.blocks():
+        if not np.isfinite(block).all():
+            raise InputError(f"{array} holds NaN or infinite values")
+        low, high = min(low, float(block.min())), max(high, float(block.max()))
+        if array.dtype == np.uint8 and high > 1:
+            break
+    if array.dtype.kind == "f":
+        # Standardised floats lie within a few units of 0. Taken for 0 to 255, they would all be black.
+        slack, ranges = SLACK, [UNIT, SIGNED_UNIT] + [BYTE] * (high >= 16)
+    else:
+        slack, ranges = 0, [UNIT, BYTE, Range(0, 2 ** bits_for(high) - 1)]
+    if usual := next((each for each in ranges if each.holds(low, high, slack)), None):
+        return usual
+    raise InputError(
+        f"the values of {array} run from {low:g} to {high:g}, so their scale is unknown. Beside 8-bit training "
+        "images, they must be floats from 0 to 1, -1 to 1 or 0 to 255, or unsigned integers of 8 or 16 bits"
+    )

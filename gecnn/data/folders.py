@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from gecnn.data.collection import TRAIN, Collection, check_count, some, split_named
+from gecnn.data.table import TRAIN, Collection, check_count, some, split_named
 from gecnn.data.decoding import ImageFiles
 from gecnn.data.images import walk
 from gecnn.errors import InputError

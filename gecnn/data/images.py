@@ -1,136 +1,60 @@
-"""Finds image files, and turns each into the pixels that a network sees."""
+"""Decodes one image file."""
 
-import os
+import re
 import stat
 import threading
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from gecnn.data.depth import eight_bits
+from gecnn.data.depth import file_to_eight_bits
+from gecnn.data.table import RawImage, ReadOptions, T
 from gecnn.errors import InputError, Interrupted
 
-PREPROCESSING = (
-    "An image is turned upright by its EXIF orientation, 16-bit values keep the upper 8 of the input's bits, "
-    "transparency is laid over white, and Pillow converts it to RGB, or to L for one channel. "
-    "It is then stretched to the input's height and width, without cropping or padding, by Pillow's "
-    "resize(size, BICUBIC, reducing_gap=1); a JPEG is first given draft(None, (s, s)), where s is twice the "
-    "input's longer side."
-)
 MAX_PIXELS = 120_000_000
 LARGE_PIXELS = 25_000_000  # above this, threads take turns, so that memory does not grow with the cores
-
 # Not all that Pillow opens: for some formats it would start another program.
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF", "TGA")
-READABLE = ".png .jpg .jpeg .jpe .jfif .mpo .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .jp2 .avif .tga"
-UNREADABLE = ".heic .heif .jxl .dcm"  # refused by name, since skipping them would shrink a class unnoticed
-SUFFIXES = tuple(f"{READABLE} {UNREADABLE}".split())
-SYSTEM_FOLDERS = (
-    "__macosx",
-    "__pycache__",
-    "lost+found",
-    "@eadir",
-    "$recycle.bin",
-    "system volume information",
-)
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+DEEP_COLOUR = re.compile(r"RGBA?;16")  # a raw mode from which Pillow keeps only the upper bytes
 
 _large = threading.Lock()
 # Pillow warns of odd metadata, which does no harm here, and of sizes, which MAX_PIXELS judges.
 warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
-def is_image_name(name: str) -> bool:
-    return name.lower().endswith(SUFFIXES)
+def read_image(path: str, convert: Callable[[RawImage], T], options: ReadOptions) -> T:
+    """What `convert` makes of the upright image."""
 
+    def finish(pixels: Image.Image | NDArray[Any], size: tuple[int, int], orientation: int) -> T:
+        if options.bits and not isinstance(pixels, Image.Image) and pixels.dtype != np.uint8:
+            pixels = file_to_eight_bits(pixels, options.bits)
+        return convert(RawImage(_upright(pixels, orientation), size[::-1] if orientation > 4 else size))
 
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[tuple[str, ...], bool]]:
-    """Each entry's names below the folder, in order, and whether it is an image or a stray."""
-    if (real := folder.resolve()) in above:  # a link back up
-        return
     try:
-        with os.scandir(folder) as listing:
-            entries = sorted((entry.name, entry.is_dir()) for entry in listing)
-    except OSError as error:
-        raise InputError(f"cannot read {error.filename}: {error.strerror}") from error
-    for name, is_folder in entries:
-        if name.startswith(".") or name.lower() in SYSTEM_FOLDERS:
-            yield (name,), False
-        elif is_folder:
-            yield from (((name, *names), image) for names, image in walk(folder / name, (*above, real)))
-        else:
-            yield (name,), is_image_name(name)
-
-
-def find_images(folder: Path) -> list[Path]:
-    return [folder.joinpath(*names) for names, image in walk(folder) if image]
-
-
-def load_image(path: Path, shape: tuple[int, int, int], bits: int = 16) -> NDArray[np.uint8]:
-    """Height by width by 1 or 3 channels, as PREPROCESSING says."""
-    with _opened(path, 2 * max(shape[:2]), bits) as (image, _, _):
-        return conform(image, shape)
-
-
-def inspect_image(path: Path, side: int) -> tuple[tuple[int, int], NDArray[np.uint8], int]:
-    """The upright height and width, a square RGB thumbnail, and the bits in use of 16, or else 0."""
-    with _opened(path, side, 0) as (image, size, bits):
-        return size, conform(image, (side, side, 3)), bits
-
-
-def conform(image: Image.Image, shape: tuple[int, int, int]) -> NDArray[np.uint8]:
-    """An 8-bit image of any mode and size, in the given shape."""
-    height, width, channels = shape
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    if image.mode not in ("L", "RGB"):
-        image = image.convert("RGB")
-    if image.mode != (mode := "L" if channels == 1 else "RGB"):
-        image = image.convert(mode)
-    if image.size != (width, height):
-        image = image.resize((width, height), Image.Resampling.BICUBIC, reducing_gap=1)
-    return np.array(image).reshape(shape)
-
-
-def conform_arrays(images: NDArray[np.uint8], shape: tuple[int, int, int]) -> Iterator[NDArray[np.uint8]]:
-    """Each of some NHWC images, as if it had come from a file."""
-    for image in images:
-        if image.shape == shape:
-            yield image
-        else:
-            yield conform(Image.fromarray(image[..., 0] if image.shape[2] == 1 else image), shape)
-
-
-def scaled(size: tuple[int, int], side: int) -> tuple[int, int]:
-    """A height and width in the same proportion, the longer of which is `side`."""
-    height, width = (max(1, round(length * side / max(size))) for length in size)
-    return height, width
-
-
-@contextmanager
-def _opened(path: Path, least_side: int, bits: int) -> Iterator[tuple[Image.Image, tuple[int, int], int]]:
-    """The upright 8-bit image, which a JPEG gives at a fraction of its size, its full size and its bits."""
-    try:
-        if not stat.S_ISREG(path.stat().st_mode):  # a pipe would never answer
+        if not stat.S_ISREG((file := Path(path)).stat().st_mode):  # a pipe would never answer
             raise ValueError("it is not a file")
         # Given a path, Pillow before 13.1 maps a rotated TIFF into memory with its sides swapped.
-        with path.open("rb") as stream, Image.open(stream, formats=FORMATS) as file:
-            if file.width * file.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            full = file.height, file.width
-            file.draft(None, (least_side, least_side))
-            with _large if file.width * file.height > LARGE_PIXELS else nullcontext():
-                image, bits = eight_bits(file, path, bits)
-                orientation = file.getexif().get(ExifTags.Base.Orientation, 1)
-                # The 8-bit copy has no EXIF, and Pillow would fail to rewrite a camera's malformed tags.
-                image.getexif().clear()
-                image.getexif()[ExifTags.Base.Orientation] = orientation
-                ImageOps.exif_transpose(image, in_place=True)
-                yield image, (full[1], full[0]) if orientation in (5, 6, 7, 8) else full, bits
+        with file.open("rb") as stream:
+            if stream.peek(4)[:4] in TIFF_STARTS:
+                from gecnn.data.tiff import scientific_tiff  # tifffile is slow to import
+
+                with scientific_tiff(stream, options.stacks) as tiff:
+                    if tiff:
+                        with _turn_for(tiff.values):
+                            return finish(values := tiff.load(), values.shape[:2], tiff.orientation)
+            with Image.open(stream, formats=FORMATS) as image:
+                size = image.height, image.width
+                _turn_for(image.height * image.width)
+                image.draft(None, (options.least_side, options.least_side))
+                with _turn_for(image.height * image.width):
+                    return finish(*_load(image, stream, size))
     except Image.DecompressionBombError as error:
         raise InputError(f"the image {path} has more than the limit of {MAX_PIXELS:,} pixels") from error
     except UnidentifiedImageError as error:
@@ -139,6 +63,43 @@ def _opened(path: Path, least_side: int, bits: int) -> Iterator[tuple[Image.Imag
         ) from error
     except Interrupted:
         raise
-    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
+    except Exception as error:  # the decoders raise many kinds on a damaged file
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"cannot read the image {path}: {cause}") from error
+
+
+def _turn_for(pixels: int) -> AbstractContextManager[Any]:
+    """The lock to hold while an image of this size is in memory."""
+    if pixels > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    return _large if pixels > LARGE_PIXELS else nullcontext()
+
+
+def _load(
+    image: Any, stream: BinaryIO, size: tuple[int, int]
+) -> tuple[Image.Image | NDArray[Any], tuple[int, int], int]:
+    """The pixels, their size, and the EXIF orientation that is still to be undone."""
+    deep_colour = image.format == "PNG" and any(DEEP_COLOUR.match(str(tile.args)) for tile in image.tile)
+    image.load()
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
+    pixels = image
+    if deep_colour:
+        from imagecodecs import png_decode
+
+        stream.seek(0)
+        pixels = png_decode(stream.read())
+    elif image.mode.startswith(("I", "F")):
+        pixels = np.asarray(image)[..., None]
+    return pixels, size, orientation if orientation in range(1, 9) else 1
+
+
+def _upright(pixels: Image.Image | NDArray[Any], orientation: int) -> Image.Image | NDArray[Any]:
+    if orientation == 1:
+        return pixels
+    if isinstance(pixels, Image.Image):
+        pixels.getexif().clear()  # Pillow would fail to rewrite a camera's malformed tags
+        pixels.getexif()[ExifTags.Base.Orientation] = orientation
+        ImageOps.exif_transpose(pixels, in_place=True)
+        return pixels
+    turned = pixels.swapaxes(0, 1) if orientation > 4 else pixels
+    return turned[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]

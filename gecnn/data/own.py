@@ -18,7 +18,7 @@ from gecnn.data.archives import list_hdf5, list_npz
 from gecnn.data.arrays import read_arrays
 from gecnn.data.cache import Places, cached
 from gecnn.data.classes import Classes, number_classes
-from gecnn.data.collection import TEST, VALIDATION, Collection, Say, Survey
+from gecnn.data.table import TEST, VALIDATION, Collection, Say, Survey
 from gecnn.data.folders import read_folder
 from gecnn.data.images import scaled
 from gecnn.data.prepared import Stream, write_streams

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from gecnn.data.cache import Places
-from gecnn.data.collection import Say
+from gecnn.data.table import Say
 from gecnn.data.own import prepare_own
 from gecnn.data.prepared import read_header
 from gecnn.data.room import check_gpu

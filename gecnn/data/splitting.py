@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gecnn.data.classes import Classes
-from gecnn.data.collection import TEST, TRAIN, VALIDATION, some
+from gecnn.data.table import TEST, TRAIN, VALIDATION, some
 from gecnn.data.prepared import SPLITS
 from gecnn.errors import InputError
 from gecnn.experiment import Data

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from gecnn.data.cache import Places, cached, data_lock
-from gecnn.data.collection import DAMAGE, Say
+from gecnn.data.table import DAMAGE, Say
 from gecnn.data.download import DOWNLOAD_ERRORS, downloaded
 from gecnn.data.formats import (
     CIFAR100_BATCHES,

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gecnn.data.collection import TRAIN, Collection, check_count, some, split_named, words
+from gecnn.data.table import TRAIN, Collection, check_count, some, split_named, words
 from gecnn.data.decoding import ImageFiles
 from gecnn.data.images import is_image_name
 from gecnn.errors import InputError, read_text
