@@ -3,18 +3,22 @@
 import json
 import re
 import sys
-from itertools import product
+from itertools import islice, product
 from random import Random
 
 import pytest
 
-from gecnn.errors import InputError
+from gecnn.errors import InputError, nearest
 from gecnn.grammar import uses
 from gecnn.grammar.bnf import load_grammar, parse_grammar
+from gecnn.grammar.growing import Grower
+from gecnn.grammar.mapping import derive
 from gecnn.network.assembly import BadShape, assemble
+from gecnn.network.reading import VOCABULARY
 from gecnn.network.vocabulary import check_vocabulary
 from gecnn.results.checking import render, survey
 from gecnn.search.space import NetworkSpace, express
+from tests.networks import ANY
 from tests.support import gecnn, refused
 
 IMAGE = 32, 32, 3
@@ -29,7 +33,7 @@ def surveyed(tmp_path):
     return run
 
 
-def faults(text):
+def errors(text):
     try:
         check_vocabulary(parse_grammar(text))
     except InputError as error:
@@ -58,11 +62,16 @@ def faults(text):
         ("'[0.0, 1.0]'", "[0.1-0.5]", 18, r"a range is written \[1, 8\]"),
         ("'Dropout' <rate>", "Dropout 0.<units>", 9, "never joined"),
         ("<d_layer> <dense>", "<d_node>* <dense>", 2, "no repetition"),
+        ("<conv> <c_layer>", "<conv> <p_size> <c_layer>", 2, "<cnn> .* is on line 16"),
+        ("'AveragePooling2D' <p_size>", "<p_size>", 11, "<avgpool> .* padding must be"),
+        ("<d_layer> <dense>", "<d_layer> <dense> SGD", 2, "'SGD' .* layers only, .* --recipe .* settings$"),
+        ("<d_layer> <dense>", "<d_layer> <dense> learning_rate=0.1", 2, "layers only"),
+        ("'tanh'", "swish", 12, "'swish' is not a layer, an argument or a value of one$"),
     ],
 )
 def test_one_mistake_gives_one_error_at_its_line(old, new, line, cause):
-    [fault] = faults(load_grammar("paper").text.replace(old, new))
-    assert re.match(f"{line}: .*{cause}", fault), fault
+    [error] = errors(load_grammar("paper").text.replace(old, new))
+    assert re.match(f"{line}: .*{cause}", error), error
 
 
 @pytest.mark.parametrize(
@@ -74,11 +83,14 @@ def test_one_mistake_gives_one_error_at_its_line(old, new, line, cause):
         "<s> ::= <open> Dense 8 <close> Dense 10\n<open> ::= Residual | ''\n<close> ::= End | ''",
         "<s> ::= Parallel <ways> End Dense 10\n<ways> ::= Flatten | Residual <s> End Branch <ways>",
         "<s> ::= Dense 10\n<unused> ::= Conv2D End",
+        "<s> ::= <c> <a> <a> <a> Dense 10\n<c> ::= Conv2D\n<a> ::= '' | <b>\n<b> ::= '' | 3",
+        "<s> ::= <open> End End End End End Dense 10\n<open> ::= '' | Repeat 1 <open>",
+        "<s> ::= <x> Dense 10 | Conv2D 8 <x> Dense 10\n<x> ::= 3 | Flatten | , <x>",
         "<s> ::= Conv2D 8 99 Dense 10 | Dense 10 Conv2D 8 3 Dense 10",
     ],
 )
 def test_an_alternative_that_is_well_formed_somewhere_is_no_error(text):
-    assert faults(text) == []
+    assert errors(text) == []
 
 
 def derivations(rules, rule=0):
@@ -100,15 +112,24 @@ def well_formed(tokens):
     return True
 
 
-@pytest.mark.parametrize(
-    "terminals",
-    [
-        ["Conv2D 8 3", "Conv2D 8", "Dense 4", "MaxPool2D", "3", "relu", "same", "activation", "strides=2"],
-        ["Dense 4", "Dense 4", "Conv2D 8 (3,", "Conv2D 8 1", "3)", ",", "(", "3", ")"],
-        ["Residual", "Parallel", "Branch", "End", "End", "Dense 4", "Dropout 0.5"],
+TERMINALS = {
+    "arguments": [
+        "Conv2D 8 3",
+        "Conv2D 8",
+        "Dense 4",
+        "MaxPool2D",
+        "3",
+        "relu",
+        "same",
+        "activation",
+        "strides=2",
     ],
-    ids=["arguments", "brackets", "blocks"],
-)
+    "brackets": ["Dense 4", "Dense 4", "Conv2D 8 (3,", "Conv2D 8 1", "3)", ",", "(", "3", ")"],
+    "blocks": ["Residual", "Parallel", "Branch", "End", "End", "Dense 4", "Dropout 0.5"],
+}
+
+
+@pytest.mark.parametrize("terminals", TERMINALS.values(), ids=list(TERMINALS))
 def test_the_verdict_on_random_grammars_is_that_of_trying_every_derivation(terminals):
     rng, verdicts = Random(0), []
     for _ in range(400):
@@ -121,18 +142,57 @@ def test_the_verdict_on_random_grammars_is_that_of_trying_every_derivation(termi
         )
         text = "\n".join(f"<{n}> ::= " + " | ".join(b or "''" for b in rule) for n, rule in enumerate(bodies))
         used = set().union(*(choices for tokens, choices in derivations(rules) if well_formed(tokens)))
-        verdicts.append((len(used) == sum(map(len, rules)), not faults(text)))
+        verdicts.append((len(used) == sum(map(len, rules)), not errors(text)))
         assert verdicts[-1] != (True, False), text
     assert verdicts.count((True, True)) > 10
-    # An error may be missed where only two faults together rule an alternative out.
+    # An error may be missed where only two errors together rule an alternative out.
     assert verdicts.count((False, True)) < verdicts.count((False, False)) / 20
+
+
+@pytest.mark.parametrize("terminals", TERMINALS.values(), ids=list(TERMINALS))
+def test_a_recursive_grammar_whose_alternatives_all_have_a_well_formed_use_is_accepted(terminals):
+    rng, sound = Random(1), 0
+    for _ in range(150):
+        first, second, third = (f"'{terminal}'" for terminal in rng.choices(terminals, k=3))
+        body = " ".join(rng.sample(["<a>", second, rng.choice(["<b>", "''"])], 3))
+        grammar = parse_grammar(
+            f"<s> ::= {first} <a> <b> Dense 10\n<a> ::= '' | {body}\n<b> ::= '' | {third} <b>"
+        )
+        grower, used = Grower(grammar), set()
+        for genome in islice(grower.shortest_first(), 25):
+            if well_formed(derive(grammar, genome)):
+                used.update(zip(grower.tree(genome).rules, genome, strict=True))
+        if len(used) == 5:
+            sound += 1
+            assert not errors(grammar.text), grammar.text
+    assert sound > 3
+
+
+def test_a_mistake_is_found_in_a_grammar_with_every_layer_and_nested_blocks():
+    [error] = errors(ANY.replace("Activation <act>", "Activation"))
+    assert re.match("6: .* Activation lacks its activation", error)
+
+
+@pytest.mark.parametrize(
+    ("word", "meant"),
+    [
+        ("rleu", "relu"),
+        ("Emd", "End"),
+        ("kernel", "kernel_size"),
+        ("SGD", None),
+        ("LeakyReLU", None),
+        ("add", None),
+    ],
+)
+def test_only_a_plausible_misspelling_gets_a_suggestion(word, meant):
+    assert nearest(word, VOCABULARY) == meant
 
 
 def test_a_grammar_too_intricate_to_judge_is_let_through(monkeypatch):
     text = "<s> ::= Dense 10 | Conv2D 8 Dense 10"
-    assert faults(text)
+    assert errors(text)
     monkeypatch.setattr(uses, "MAX_STEPS", 1)
-    assert not faults(text)
+    assert not errors(text)
 
 
 @pytest.mark.parametrize(
@@ -204,8 +264,8 @@ def chain(body, rules=500):
 def test_a_grammar_of_500_rules_is_surveyed_and_a_fault_in_it_is_found(surveyed, text, derivations, size):
     findings = surveyed(text)
     assert findings["derivations"] == derivations and size in render(findings)
-    [fault] = faults(text.replace("<r300> ::=", "<r300> ::= Conv2D 8 relu |"))
-    assert fault.startswith("302: an alternative of <r300>")
+    [error] = errors(text.replace("<r300> ::=", "<r300> ::= Conv2D 8 relu |"))
+    assert error.startswith("302: an alternative of <r300>")
 
 
 def test_a_space_that_is_drawn_from_in_vain_gets_a_warning(surveyed):

@@ -13,7 +13,7 @@ from random import Random
 import pytest
 
 from gecnn.experiment import Ge, make_experiment
-from gecnn.grammar.bnf import load_grammar
+from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.records import Candidate, Outcome, Result
 from gecnn.search import ge
 from gecnn.search.clock import Run
@@ -177,6 +177,15 @@ def test_ge_starts_with_2_to_9_codons_from_0_to_254():
     genomes = [engine.breed(0, Random(seed)).genome for seed in range(1000)]
     assert {len(genome) for genome in genomes} == set(range(2, 10))
     assert {codon for genome in genomes for codon in genome} == set(range(255))
+
+
+@pytest.mark.parametrize(
+    ("body", "count"), [("[1, 255]", 255), ("[1, 256]", 256), ("[1, 257]", 257), ("[0.0, 0.5]", 256)]
+)
+def test_ge_reaches_every_alternative_of_a_long_rule(body, count):
+    engine = ge.GeEngine(parse_grammar(f"<n> ::= {body}"), Ge())
+    codons = {codon for seed in range(1000) for codon in engine.breed(0, Random(seed)).genome}
+    assert {codon % count for codon in codons} == set(range(count))
 
 
 def with_results(fitnesses):

@@ -47,7 +47,7 @@ def test_every_derivation_of_a_modern_grammar_fits_any_image(name, image):
 
 
 def test_the_manuals_resnet_20_is_canonical_and_has_its_published_size():
-    text = " ".join(GUIDE.split("```")[-2].split())
+    text = " ".join(GUIDE.split("```")[-2].removeprefix("text").split())
     network = assemble([text], (32, 32, 3), 10)
     assert network.text == text
     assert network.parameters == 272_474  # 0.27M in He et al. (2016), here with two projections
@@ -55,7 +55,10 @@ def test_the_manuals_resnet_20_is_canonical_and_has_its_published_size():
 
 
 def test_the_manuals_grammar_gives_only_valid_networks():
-    space, rng = NetworkSpace(parse_grammar(GUIDE.split("```")[1]), (64, 64, 3), 3), Random(0)
+    space, rng = (
+        NetworkSpace(parse_grammar(GUIDE.split("EOF")[1].removeprefix("'")), (64, 64, 3), 3),
+        Random(0),
+    )
     check_vocabulary(space.grammar)
     assert {express(space, tuple(rng.choices(range(256), k=200))).outcome for _ in range(30)} == {Outcome.OK}
 

@@ -10,11 +10,11 @@ import pytest
 from gecnn.errors import InputError
 from gecnn.experiment import make_experiment
 from gecnn.grammar.bnf import load_grammar, parse_grammar
-from gecnn.grammar.trees import Forest
+from gecnn.grammar.trees import TreeMapper
 from gecnn.records import Outcome, Result
 from gecnn.search.clock import Run
 from gecnn.search.engines import make_engine
-from gecnn.search.features import Describer
+from gecnn.search.features import FeatureExtractor
 from gecnn.search.space import NetworkSpace, Phenotype, TokenSpace
 from gecnn.search.surrogate import Surrogate
 
@@ -66,16 +66,17 @@ def test_what_suits_a_layer_is_learnt_for_every_position_and_depth():
     assert max(text.count("128 3x3 relu") for text in networks(search(PAPER, 150, liked))) >= 4
 
 
-def test_a_pick_under_way_makes_its_neighbours_less_promising_and_far_children_hardly():
-    forest = Forest(WORDS.grammar)
+def test_a_pending_candidate_lowers_the_upper_confidence_bound_mostly_near_itself():
+    mapper = TreeMapper(WORDS.grammar)
 
     def features(*words):
-        trees = (forest.tree((0, *map("abcd".index, word))) for word in words)
-        return [Describer(forest).describe(tree, Phenotype(Outcome.OK)) for tree in trees]
+        trees = (mapper.tree((0, *map("abcd".index, word))) for word in words)
+        return [FeatureExtractor(mapper).extract(tree, Phenotype(Outcome.OK)) for tree in trees]
 
     known, children = features("aaaaaaaa", "abababab", "bbbbbbbb"), features("ccccccca", "dddddddd")
     before, after = (
-        Surrogate(known, [1, 2, 3], pending).promise(children) for pending in ([], features("cccccccc"))
+        Surrogate(known, [1, 2, 3], pending).upper_confidence_bound(children)
+        for pending in ([], features("cccccccc"))
     )
     near, far = before - after
     assert near > 4 * abs(far)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gecnn.grammar.analysis import ascending, cycles
+from gecnn.grammar.analysis import numeric_order, strongly_connected_components
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import derive
@@ -58,11 +58,13 @@ def test_a_value_in_a_long_range_moves_by_up_to_an_eighth_of_it():
     ],
 )
 def test_values_are_ordered_where_they_differ_in_numbers_alone(body, order):
-    assert ascending(parse_grammar(f"<v> ::= {body}").rules[0]) == order
+    assert numeric_order(parse_grammar(f"<v> ::= {body}").rules[0]) == order
 
 
-def test_rules_that_lead_to_each_other_share_a_cycle():
-    labels = cycles(parse_grammar("<a> ::= <b> <d>\n<b> ::= <c> | x\n<c> ::= <b> <d>\n<d> ::= <d> y | y"))
+def test_mutually_recursive_rules_share_a_component():
+    labels = strongly_connected_components(
+        parse_grammar("<a> ::= <b> <d>\n<b> ::= <c> | x\n<c> ::= <b> <d>\n<d> ::= <d> y | y")
+    )
     assert labels[1] == labels[2]
     assert len(set(labels)) == 3
 
@@ -113,7 +115,7 @@ def test_crossover_takes_a_subtree_of_the_same_rule_from_the_donor():
 
 
 @pytest.mark.parametrize("operator", list(dict.fromkeys(operators.MUTATIONS)))
-def test_an_operator_without_a_place_gives_nothing(operator):
+def test_an_operator_that_does_not_apply_gives_nothing(operator):
     assert children(operator, "<net> ::= only", "only") == set()
 
 
@@ -129,13 +131,13 @@ def test_every_child_is_a_whole_derivation_with_no_codon_to_spare(grower, depth,
 
 @given(st.sampled_from(GROWERS), st.lists(st.integers(0, 254), min_size=1, max_size=12).map(tuple))
 def test_a_wrapping_genome_and_its_trees_give_the_same_tokens(grower, genome):
-    for tree in grower.tree(genome), grower.lean(genome):
+    for tree in grower.tree(genome), grower.without_introns(genome):
         assert (tree and derive(grower.grammar, tree.genome)) == derive(grower.grammar, genome)
 
 
-def test_a_lean_tree_has_no_empty_steps():
+def test_removing_introns_leaves_no_empty_steps():
     grower = Grower(parse_grammar(LISTS["the paper's"] + ITEMS))
-    assert grower.lean((0, 2, 0, 1, 1, 0, 2, 2)).genome == (1, 1)
+    assert grower.without_introns((0, 2, 0, 1, 1, 0, 2, 2)).genome == (1, 1)
 
 
 @every_list

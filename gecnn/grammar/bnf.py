@@ -7,9 +7,9 @@ from functools import cache
 from lark import Lark, Token
 
 from gecnn.errors import MAX_FAULTS, InputError, brief, nearest, read_text
-from gecnn.grammar.analysis import fewest_expansions
+from gecnn.grammar.analysis import min_expansions
+from gecnn.grammar.diagnostics import Diagnostic, GrammarError
 from gecnn.grammar.dialects import CLOSE, DOUBLE, NAME, OPEN, QUOTED, SINGLE, translate
-from gecnn.grammar.faults import Fault, GrammarError
 from gecnn.grammar.mapping import MAX_EXPANSIONS
 from gecnn.grammar.rules import Alternative, Grammar, Rule, Symbol
 from gecnn.shipped import locate
@@ -21,7 +21,7 @@ REAL_STEPS = 256
 EMPTY = {"", "&", "ε"}
 EXAMPLE = "<name> ::= one | other"
 
-# Any text parses, with what is amiss as STRAY, so that one reading finds every fault.
+# Any text parses, with unmatched quotes and brackets as STRAY, so that one pass finds every error.
 SYNTAX = rf"""
 start: _symbol* rule*
 rule: HEAD _symbol*
@@ -53,10 +53,10 @@ def parse_grammar(text: str, source: str = "grammar", max_width: float = float("
         raise InputError(f"{source} has no rules; a rule looks like {EXAMPLE}")
     builder = _Builder(text, definitions, max_width)
     if preamble:
-        builder.misread(preamble[0], f"expected a rule such as {EXAMPLE}")
+        builder.report_syntax(preamble[0], f"expected a rule such as {EXAMPLE}")
     grammar = builder.build(source)
-    if faults := [*builder.faults, *_endless(grammar)]:
-        raise GrammarError(grammar, faults)
+    if diagnostics := [*builder.diagnostics, *_non_terminating(grammar)]:
+        raise GrammarError(grammar, diagnostics)
     return grammar
 
 
@@ -83,24 +83,26 @@ class _Builder:
     def __init__(self, text: str, definitions: list[list[Token]], max_width: float) -> None:
         self.text, self.definitions, self.max_width = text, definitions, max_width
         self.rows = text.split("\n")
-        self.faults: list[Fault] = []
-        self.places: dict[str, int] = {}
+        self.diagnostics: list[Diagnostic] = []
+        self.indices: dict[str, int] = {}
         self.undefined: dict[str, list[Token]] = {}
         self.ranges: list[Rule] = []
         self.lines: dict[str, int] = {}
-        self.room = MAX_ALTERNATIVES
-        for place, (head, *_) in enumerate(definitions):
-            first = self.places.setdefault(_name(head).casefold(), place)
-            if first != place:
+        self.alternatives_left = MAX_ALTERNATIVES
+        for index, (head, *_) in enumerate(definitions):
+            first = self.indices.setdefault(_name(head).casefold(), index)
+            if first != index:
                 line = definitions[first][0].line
-                self.fault(head, f"<{brief(_name(head))}> is defined on line {line} too; join the two with |")
+                self.report(
+                    head, f"<{brief(_name(head))}> is defined on line {line} too; join the two with |"
+                )
 
-    def fault(self, token: Token, cause: str) -> None:
-        self.faults.append(Fault(_line(token), cause))
+    def report(self, token: Token, cause: str) -> None:
+        self.diagnostics.append(Diagnostic(_line(token), cause))
 
-    def misread(self, token: Token, cause: str) -> None:
+    def report_syntax(self, token: Token, cause: str) -> None:
         row = brief(self.rows[_line(token) - 1].strip())
-        self.faults.append(Fault(_line(token), f"{cause}: {row}", garbles=True))
+        self.diagnostics.append(Diagnostic(_line(token), f"{cause}: {row}", unparsed=True))
 
     def build(self, source: str) -> Grammar:
         rules = [self.rule(head, body) for head, *body in self.definitions]
@@ -122,19 +124,19 @@ class _Builder:
                 marks.append(token)
             else:
                 groups[-1].append(token)
-        if not self.spend(head, len(groups)):
+        if not self.reserve(head, len(groups)):
             return Rule(((),), name, _line(head))
         alternatives, lines = [], []
         for mark, group in zip(marks, groups, strict=True):
             if not group:
-                self.fault(
+                self.report(
                     mark,
                     f"<{brief(name)}> has a blank alternative; write '' if the empty string is meant, "
                     "or else remove the extra |",
                 )
             elif sum(map(len, group)) > self.max_width:
                 limit = f"the limit of {self.max_width:,} characters"
-                self.fault(group[0], f"an alternative of <{brief(name)}> passes {limit}")
+                self.report(group[0], f"an alternative of <{brief(name)}> passes {limit}")
                 group.clear()
             kept = [token for token in group if _terminal(token) not in EMPTY]
             alternatives.append(tuple(map(self.symbol, kept)))
@@ -142,17 +144,19 @@ class _Builder:
         return Rule(tuple(alternatives), name, _line(head), tuple(lines))
 
     def symbol(self, token: Token) -> Symbol:
-        """What is at fault stands in as a terminal, so that it causes no second fault."""
+        """A token with an error becomes a terminal, so that it causes no second error."""
         if token.type == "NAME":
-            if (name := _name(token).casefold()) in self.places:
-                return self.places[name]
+            if (name := _name(token).casefold()) in self.indices:
+                return self.indices[name]
             self.undefined.setdefault(name, []).append(token)
         elif token.type == "STRAY" and token[0] in SINGLE + DOUBLE:
-            self.misread(token, "a quote is not closed")
+            self.report_syntax(token, "a quote is not closed")
         elif token.type == "STRAY":
-            self.misread(token, f"{token[0]} has no partner; quote it if it is a terminal")
+            self.report_syntax(token, f"{token[0]} has no partner; quote it if it is a terminal")
         elif token.type == "WORD" and ":=" in token:
-            self.misread(token, f"found {brief(token)} inside a rule; a new rule starts with <name> ::=")
+            self.report_syntax(
+                token, f"found {brief(token)} inside a rule; a new rule starts with <name> ::="
+            )
         elif values := self.range(token):
             self.ranges.append(Rule(values, _terminal(token), _line(token), inline=True))
             return len(self.definitions) + len(self.ranges) - 1
@@ -166,7 +170,7 @@ class _Builder:
         hint = f"; did you mean <{brief(meant)}>?" if meant else ""
         if heads := [use for use in uses[1:] if use.column == 1]:
             hint = f" (line {heads[0].line} starts with it, but without ::=){hint}"
-        self.fault(uses[0], f"{name} has no rule that starts {name} ::={hint}")
+        self.report(uses[0], f"{name} has no rule that starts {name} ::={hint}")
 
     def range(self, token: Token) -> tuple[Alternative, ...]:
         """The alternatives that a range stands for; none if the token is no range."""
@@ -176,12 +180,12 @@ class _Builder:
         low, high = float(first), float(last)
         whole = first.lstrip("+-").isdigit() and last.lstrip("+-").isdigit()
         if low >= high:
-            self.fault(token, f"the range {brief(match[0])} must go from a lower to a higher number")
+            self.report(token, f"the range {brief(match[0])} must go from a lower to a higher number")
         elif len(key) > MAX_KEY:
-            self.fault(
+            self.report(
                 token, f"the key of the range {brief(match[0])} passes the limit of {MAX_KEY} characters"
             )
-        elif self.spend(token, int(last) - int(first) + 1 if whole else REAL_STEPS):
+        elif self.reserve(token, int(last) - int(first) + 1 if whole else REAL_STEPS):
             if whole:
                 values = [f"{key}{value}" for value in range(int(first), int(last) + 1)]
             else:
@@ -191,28 +195,28 @@ class _Builder:
             return tuple((value,) for value in values)
         return ((),)
 
-    def spend(self, token: Token, alternatives: int) -> bool:
-        """Whether there is room for so many more. Only the first that finds none is at fault."""
-        if 0 <= self.room < alternatives:
-            self.fault(token, f"{brief(token)} passes the limit of {MAX_ALTERNATIVES:,} alternatives in all")
-        self.room -= alternatives
-        return self.room >= 0
+    def reserve(self, token: Token, alternatives: int) -> bool:
+        """Whether so many more alternatives fit the limit. Only the first excess is reported."""
+        if 0 <= self.alternatives_left < alternatives:
+            self.report(token, f"{brief(token)} passes the limit of {MAX_ALTERNATIVES:,} alternatives in all")
+        self.alternatives_left -= alternatives
+        return self.alternatives_left >= 0
 
 
-def _endless(grammar: Grammar) -> Iterator[Fault]:
-    rules, fewest = grammar.rules, fewest_expansions(grammar)
+def _non_terminating(grammar: Grammar) -> Iterator[Diagnostic]:
+    rules, fewest = grammar.rules, min_expansions(grammar)
     seen: dict[int, int] = {}
-    for start in (place for place in range(len(rules)) if place not in fewest):
-        # Follow endless rules until one comes round again: that one is the cause, not a victim.
-        place = start
-        while place not in seen:
-            seen[place] = start
-            place = next(s for s in rules[place].alternatives[0] if isinstance(s, int) and s not in fewest)
-        if seen[place] == start:
+    for start in (index for index in range(len(rules)) if index not in fewest):
+        # Follow endless rules until one comes round again: that one is the cause.
+        index = start
+        while index not in seen:
+            seen[index] = start
+            index = next(s for s in rules[index].alternatives[0] if isinstance(s, int) and s not in fewest)
+        if seen[index] == start:
             remedy = "give it an alternative that does not lead back to it"
-            yield Fault(rules[place].line, f"<{brief(rules[place].name)}> never ends; {remedy}")
+            yield Diagnostic(rules[index].line, f"<{brief(rules[index].name)}> never ends; {remedy}")
     if fewest.get(0, 0) > MAX_EXPANSIONS:
-        yield Fault(
+        yield Diagnostic(
             rules[0].line,
             f"even the shortest derivation of <{brief(rules[0].name)}> passes the limit of "
             f"{MAX_EXPANSIONS} expansions",

@@ -8,77 +8,97 @@ from random import Random
 from gecnn.grammar.analysis import reach, used_rules
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
 from gecnn.grammar.rules import Grammar
-from gecnn.grammar.trees import Forest
+from gecnn.grammar.trees import TreeMapper
 
-LIST_SHARE = 4  # how much more of the depth goes into the rest of a list than into one of its items
+TAIL_WEIGHT = 4  # the rest of a list gets this many times more of the depth than one of its items
 
 
-class Grower(Forest):
-    """Even choices rarely give a long list and often an endless one, so recursion is counted out."""
+class Grower(TreeMapper):
+    """Grows trees with a set number of recursive steps. Uniform choices would often recurse without end."""
 
     def __init__(self, grammar: Grammar) -> None:
         super().__init__(grammar)
-        self.deepening: list[list[int]] = []  # the alternatives that take a recursion one step further
-        self.closing: list[list[int]] = []  # the others, which always come to an end
-        self.filling: list[list[int]] = []  # those of them that are not empty, where there are any
+        self.recursive_choices: list[
+            list[int]
+        ] = []  # the alternatives that take a recursion one step further
+        self.ending_choices: list[list[int]] = []  # the others, which always come to an end
+        self.nonempty_choices: list[list[int]] = []  # those of them that are not empty, where there are any
         for rule, choices in enumerate(self.children):
-            deepens = [any(self._leads_back(rule, child) for child in children) for children in choices]
-            closing = [choice for choice, deep in enumerate(deepens) if not deep]
-            self.deepening.append([choice for choice, deep in enumerate(deepens) if deep])
-            self.closing.append(closing)
-            self.filling.append([c for c in closing if grammar.rules[rule].alternatives[c]] or closing)
+            recurses = [any(self._recurses(rule, child) for child in children) for children in choices]
+            ending_choices = [choice for choice, is_recursive in enumerate(recurses) if not is_recursive]
+            self.recursive_choices.append(
+                [choice for choice, is_recursive in enumerate(recurses) if is_recursive]
+            )
+            self.ending_choices.append(ending_choices)
+            self.nonempty_choices.append(
+                [c for c in ending_choices if grammar.rules[rule].alternatives[c]] or ending_choices
+            )
         users = defaultdict(list)
         for rule, used in used_rules(grammar).items():
             for child in used:
                 users[child].append(rule)
-        self.unbounded = reach((rule for rule, choices in enumerate(self.deepening) if choices), users)
+        self.unbounded = reach(
+            (rule for rule, choices in enumerate(self.recursive_choices) if choices), users
+        )
 
-    def _leads_back(self, rule: int, child: int) -> bool:
-        return self.cycles[child] == self.cycles[rule] and self.fewest[child] >= self.fewest[rule]
+    def _recurses(self, rule: int, child: int) -> bool:
+        return (
+            self.components[child] == self.components[rule]
+            and self.min_expansions[child] >= self.min_expansions[rule]
+        )
 
     def grow(
-        self, root: int, depth: int, rng: Random, spare: dict[int, list[Genome]] | None = None
+        self, root: int, depth: int, rng: Random, reusable: dict[int, list[Genome]] | None = None
     ) -> Genome:
-        """A subtree with at most `depth` steps of recursion. It takes `spare` subtrees where they fit.
+        """A subtree with at most `depth` steps of recursion. It uses `reusable` subtrees where they fit.
 
         One that passes the limit on expansions is cut off there, which leaves its genome unmapped.
         """
         codons: list[int] = []
-        stack = [(root, depth, self.closing)]
+        stack = [(root, depth, self.ending_choices)]
         while stack and len(codons) <= MAX_EXPANSIONS:
             rule, depth, options = stack.pop()
-            if spare and spare.get(rule):
-                codons += spare[rule].pop(0)
+            if reusable and reusable.get(rule):
+                codons += reusable[rule].pop(0)
                 continue
-            if depth and self.deepening[rule]:
-                choice, depth, options = rng.choice(self.deepening[rule]), depth - 1, self.filling
+            if depth and self.recursive_choices[rule]:
+                choice, depth, options = (
+                    rng.choice(self.recursive_choices[rule]),
+                    depth - 1,
+                    self.nonempty_choices,
+                )
             else:
-                choice, options = rng.choice(options[rule]), self.closing
+                choice, options = rng.choice(options[rule]), self.ending_choices
             codons.append(choice)
             if children := self.children[rule][choice]:
-                depths = self._share(depth, rule, children, rng)
-                stack += [(c, d, options if self.recursive[c] else self.closing) for c, d in depths][::-1]
+                depths = self._split_depth(depth, rule, children, rng)
+                stack += [(c, d, options if self.recursive[c] else self.ending_choices) for c, d in depths][
+                    ::-1
+                ]
         return tuple(codons)
 
-    def _share(self, depth: int, rule: int, children: tuple[int, ...], rng: Random) -> list[tuple[int, int]]:
+    def _split_depth(
+        self, depth: int, rule: int, children: tuple[int, ...], rng: Random
+    ) -> list[tuple[int, int]]:
         depths = [0] * len(children)
         if depth and (places := [p for p, child in enumerate(children) if child in self.unbounded]):
-            weights = [(1 - rng.random()) * (LIST_SHARE if children[p] == rule else 1) for p in places]
+            weights = [(1 - rng.random()) * (TAIL_WEIGHT if children[p] == rule else 1) for p in places]
             for place in rng.choices(places, weights, k=depth):
                 depths[place] += 1
         return list(zip(children, depths, strict=True))
 
     def shortest_first(self) -> Iterator[Genome]:
         """Every derivation within the limit on expansions, once."""
-        # Each rule's alternatives as (expansions beyond the rule's fewest, choice), the cheapest first.
+        # Each rule's alternatives as (expansions beyond the rule's fewest, choice), the smallest first.
         extras = [
             sorted(
-                (1 + sum(map(self.fewest.__getitem__, c)) - self.fewest[rule], n) for n, c in enumerate(cs)
+                (1 + sum(map(self.min_expansions.__getitem__, c)) - self.min_expansions[rule], n)
+                for n, c in enumerate(cs)
             )
             for rule, cs in enumerate(self.children)
         ]
-        # (size if finished most cheaply, the longest first, codons, rank of the next choice, open rules)
-        heap: list[tuple[int, int, Genome, int, tuple[int, ...]]] = [(self.fewest[0], 0, (), 0, (0,))]
+        # (smallest final size, minus the codon count, codons, rank of the next choice, unexpanded rules)
+        heap: list[tuple[int, int, Genome, int, tuple[int, ...]]] = [(self.min_expansions[0], 0, (), 0, (0,))]
         while heap and heap[0][0] <= MAX_EXPANSIONS:
             size, length, codons, rank, rules = heapq.heappop(heap)
             options = extras[rules[0]]

@@ -1,4 +1,4 @@
-"""From tokens back to codons."""
+"""Reverse mapping: finds a genome that derives given tokens."""
 
 import heapq
 from collections import defaultdict
@@ -37,14 +37,14 @@ def find_genome(
     order, steps, done = count(), count(), set()
     shortest: dict[_Item, int] = {}
     # These three are by rule and origin.
-    ahead: dict[tuple[int, int], int] = {}  # the fewest codons that lead there
+    prefix_length: dict[tuple[int, int], int] = {}  # the fewest codons that lead there
     waiting: dict[tuple[int, int], list[tuple[_Item, Genome]]] = defaultdict(list)
-    derived: dict[tuple[int, int], dict[int, Genome]] = defaultdict(dict)  # and then by the last state
+    completed: dict[tuple[int, int], dict[int, Genome]] = defaultdict(dict)  # and then by the last state
 
     def push(item: _Item, codons: Genome, more: Genome = ()) -> None:
         if next(steps) > MAX_STEPS:
             raise InputError(f"finding its genome passes the limit of {MAX_STEPS:,} steps; give the genome")
-        length = ahead[item.rule, item.origin] + len(codons) + len(more)
+        length = prefix_length[item.rule, item.origin] + len(codons) + len(more)
         if length < shortest.get(item, MAX_EXPANSIONS + 1):
             shortest[item] = length
             heapq.heappush(heap, (length, next(order), item, codons + more))
@@ -53,8 +53,8 @@ def find_genome(
         push(_Item(item.rule, item.choice, item.read + 1, item.origin, state), codons, more)
 
     def predict(rule: int, state: int, length: int) -> None:
-        if (rule, state) not in ahead:
-            ahead[rule, state] = length
+        if (rule, state) not in prefix_length:
+            prefix_length[rule, state] = length
             for choice in range(len(grammar.rules[rule].alternatives)):
                 push(_Item(rule, choice, 0, state, state), (choice,))
 
@@ -68,14 +68,14 @@ def find_genome(
         if item.read == len(alternative):
             if item.rule == item.origin == 0 and ends(states[item.state]):
                 return codons
-            if item.state not in derived[item.rule, item.origin]:
-                derived[item.rule, item.origin][item.state] = codons
+            if item.state not in completed[item.rule, item.origin]:
+                completed[item.rule, item.origin][item.state] = codons
                 for user, before in waiting[item.rule, item.origin]:
                     advance(user, item.state, before, codons)
         elif isinstance(symbol := alternative[item.read], int):
             predict(symbol, item.state, length)
             waiting[symbol, item.state].append((item, codons))
-            for state, after in derived[symbol, item.state].items():
+            for state, after in completed[symbol, item.state].items():
                 advance(item, state, codons, after)
         elif (following := step(states[item.state], symbol)) is not None:
             if following not in numbers:

@@ -1,9 +1,9 @@
-"""A grammar as a value."""
+"""The immutable form of a grammar."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-Symbol = int | str  # a rule's place in Grammar.rules, or a terminal
+Symbol = int | str  # a rule's index in Grammar.rules, or a terminal
 Alternative = tuple[Symbol, ...]
 
 
@@ -12,12 +12,12 @@ class Rule:
     alternatives: tuple[Alternative, ...]
     name: str = field(compare=False)
     line: int = field(compare=False)
-    # By alternative and then by symbol; an empty alternative has one too. A range has none.
+    # The line of each symbol of each alternative. An empty alternative has one line, and a range has none.
     lines: tuple[tuple[int, ...], ...] = field(compare=False, default=())
     inline: bool = field(compare=False, default=False)  # a range that stands in an alternative
 
-    def line_of(self, choice: int, place: int = 0) -> int:
-        return self.lines[choice][place] if self.lines else self.line
+    def line_of(self, choice: int, position: int = 0) -> int:
+        return self.lines[choice][position] if self.lines else self.line
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,12 @@ class Grammar:
             for choice, alternative in enumerate(rule.alternatives):
                 yield index, choice, alternative
 
-    def respelt(self, spell: Callable[[str], Iterable[str]]) -> "Grammar":
+    def map_terminals(self, rewrite: Callable[[str], Iterable[str]]) -> "Grammar":
         """The same rules and choices, with any number of terminals in the place of each."""
 
         def symbols(alternative: Alternative) -> Alternative:
             return tuple(
-                new for old in alternative for new in ([old] if isinstance(old, int) else spell(old))
+                new for old in alternative for new in ([old] if isinstance(old, int) else rewrite(old))
             )
 
         rules = (Rule(tuple(map(symbols, rule.alternatives)), rule.name, rule.line) for rule in self.rules)

@@ -1,4 +1,4 @@
-"""Derivation trees, held flat.
+"""Derivation trees, stored as flat arrays in preorder.
 
 Every expansion reads one codon, so a tree's choices in preorder are its genome, and a subtree is a slice.
 """
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, cycle, islice
 
-from gecnn.grammar.analysis import ascending, cycles, fewest_expansions
+from gecnn.grammar.analysis import min_expansions, numeric_order, strongly_connected_components
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
 from gecnn.grammar.rules import Grammar
 
@@ -20,7 +20,7 @@ class Tree:
 
     @cached_property
     def ends(self) -> list[int]:
-        """The node after each node's subtree."""
+        """For each node, the index at which its subtree ends."""
         ends = list(range(1, len(self.genome) + 1))
         for node in range(len(ends) - 1, 0, -1):
             ends[self.parents[node]] = max(ends[self.parents[node]], ends[node])
@@ -29,15 +29,15 @@ class Tree:
     def subtree(self, node: int) -> Genome:
         return self.genome[node : self.ends[node]]
 
-    def graft(self, node: int, subtree: Genome) -> Genome:
+    def replace_subtree(self, node: int, subtree: Genome) -> Genome:
         """The genome with `subtree` in the place of the node's own."""
         return self.genome[:node] + subtree + self.genome[self.ends[node] :]
 
-    def below(self, node: int) -> range:
+    def descendants(self, node: int) -> range:
         return range(node + 1, self.ends[node])
 
-    def nested(self) -> list[tuple[int, int]]:
-        """Each step of a recursion: a node, and one below it with the same rule and none such between."""
+    def recursion_steps(self) -> list[tuple[int, int]]:
+        """Pairs of a node and a nearest descendant that expands the same rule."""
         pairs = []
         above: dict[int, list[int]] = {}
         for node, rule in enumerate(self.rules):
@@ -50,8 +50,8 @@ class Tree:
         return pairs
 
 
-class Forest:
-    """The trees of one grammar. Its tables are indexed by rule, and then by alternative."""
+class TreeMapper:
+    """Maps genomes to derivation trees. Its tables are indexed by rule, and then by alternative."""
 
     def __init__(self, grammar: Grammar) -> None:
         self.grammar = grammar
@@ -59,11 +59,11 @@ class Forest:
             [tuple(s for s in alternative if isinstance(s, int)) for alternative in rule.alternatives]
             for rule in grammar.rules
         ]
-        self.fewest, self.cycles = fewest_expansions(grammar), cycles(grammar)
-        self.orders = [ascending(rule) for rule in grammar.rules]
+        self.min_expansions, self.components = min_expansions(grammar), strongly_connected_components(grammar)
+        self.orders = [numeric_order(rule) for rule in grammar.rules]
         self.ranks = [{choice: rank for rank, choice in enumerate(order)} for order in self.orders]
         self.recursive = [
-            any(self.cycles[child] == self.cycles[rule] for children in choices for child in children)
+            any(self.components[child] == self.components[rule] for children in choices for child in children)
             for rule, choices in enumerate(self.children)
         ]
 
@@ -83,16 +83,16 @@ class Forest:
                 return Tree(tuple(choices), tuple(rules), tuple(parents))
         return None
 
-    def lean(self, genome: Genome) -> Tree | None:
-        """The genome's tree less the steps of recursion that add no token, which would pile up unseen."""
+    def without_introns(self, genome: Genome) -> Tree | None:
+        """The genome's tree without recursive steps that add no token, which would cause bloat."""
         rules, children = self.grammar.rules, self.children
-        while (tree := self.tree(genome)) and (steps := tree.nested()):
+        while (tree := self.tree(genome)) and (steps := tree.recursion_steps()):
             nodes = zip(tree.rules, tree.genome, strict=True)
             own = (len(rules[rule].alternatives[c]) - len(children[rule][c]) for rule, c in nodes)
             before, ends = [0, *accumulate(own)], tree.ends
             for outer, inner in steps:
                 if before[outer] == before[inner] and before[ends[inner]] == before[ends[outer]]:
-                    genome = tree.graft(outer, tree.subtree(inner))
+                    genome = tree.replace_subtree(outer, tree.subtree(inner))
                     break
             else:
                 break

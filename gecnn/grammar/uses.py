@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from gecnn.grammar.analysis import cheapest, reach
+from gecnn.grammar.analysis import min_cost_derivations, reach
 from gecnn.grammar.rules import Grammar
 
 State = TypeVar("State", bound=Hashable)
@@ -17,11 +17,24 @@ class Leaf(NamedTuple):
     text: str  # a terminal, or "" to mark the start of an expansion
     production: Production
     line: int
+    parent: "Leaf | None"  # the mark of the expansion that it is in
+
+    def ancestors(self) -> Iterator["Leaf"]:
+        node = self
+        while node.parent:
+            yield (node := node.parent)
+
+
+def common_ancestor(first: Leaf, second: Leaf) -> Leaf:
+    """The mark of the lowest expansion that holds both, or `second` itself if it stands directly in that."""
+    above = set(map(id, first.ancestors()))
+    lowest = next(node for node in second.ancestors() if id(node) in above)
+    return second if lowest is second.parent else lowest
 
 
 def shortest_uses(grammar: Grammar, productions: Iterable[Production]) -> Iterator[list[Leaf]]:
     """For each reachable production, the derivation that gets there in the fewest steps and ends soonest."""
-    rules, shortest, steps = grammar.rules, cheapest(grammar, lambda _: 1), 0
+    rules, shortest, steps = grammar.rules, min_cost_derivations(grammar, lambda _: 1), 0
     parents, queue = {0: (0, 0, 0)}, [0]  # for each rule, the rule, alternative and position that name it
     for rule in queue:
         for choice, alternative in enumerate(rules[rule].alternatives):
@@ -33,7 +46,7 @@ def shortest_uses(grammar: Grammar, productions: Iterable[Production]) -> Iterat
         path, leaves = [(*production, -1)], []
         while path[-1][0]:
             path.append(parents[path[-1][0]])
-        stack: list[Leaf | tuple[int, bool]] = [(0, True)]  # a rule, and whether it is on the path
+        stack: list[Leaf | tuple[int, bool, Leaf | None]] = [(0, True, None)]  # rule, on the path, parent
         while stack:
             if (steps := steps + 1) > MAX_STEPS:
                 return
@@ -41,14 +54,12 @@ def shortest_uses(grammar: Grammar, productions: Iterable[Production]) -> Iterat
                 leaves.append(top)
                 continue
             rule, choice, onward = path.pop() if top[1] else (top[0], shortest[top[0]][1], -1)
-            leaves.append(Leaf("", (rule, choice), rules[rule].line_of(choice)))
+            leaves.append(mark := Leaf("", (rule, choice), rules[rule].line_of(choice), top[2]))
             for position, symbol in reversed(list(enumerate(rules[rule].alternatives[choice]))):
-                line = rules[rule].line_of(choice, position)
-                stack.append(
-                    Leaf(symbol, (rule, choice), line)
-                    if isinstance(symbol, str)
-                    else (symbol, position == onward)
-                )
+                if isinstance(symbol, str):
+                    stack.append(Leaf(symbol, (rule, choice), rules[rule].line_of(choice, position), mark))
+                else:
+                    stack.append((symbol, position == onward, mark))
         yield leaves
 
 

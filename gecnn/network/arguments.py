@@ -15,25 +15,25 @@ class Argument:
     parse: Callable[[str], Any]  # gives None for a word that is no such value
     default: Any = None
     choices: tuple[str, ...] = ()
-    quiet: bool = False  # the canonical text leaves its default out, and names a number
+    omit_default: bool = False  # the canonical text omits the default, and gives other numbers a key
     aliases: tuple[str, ...] = ()
 
 
-def _whole(word: str) -> int | None:
+def _positive_int(word: str) -> int | None:
     return int(word) if re.fullmatch(r"0{0,99}[1-9][0-9]{0,5}", word) else None
 
 
 def count(name: str, default: int | None = None) -> Argument:
-    return Argument(name, "a whole number from 1 to 999999", _whole, default)
+    return Argument(name, "a whole number from 1 to 999999", _positive_int, default)
 
 
 def width(name: str) -> Argument:
-    """A number of channels, or a multiple of those that come in, which stays text until they are known."""
+    """A number of channels, or a multiple of the input's, such as 2x, which stays text until assembly."""
 
     def parse(word: str) -> int | str | None:
         if re.fullmatch(f"{DECIMAL}x", word) and 0.001 <= float(word[:-1]) < 1000:
             return f"{float(word[:-1]):g}x"
-        return _whole(word)
+        return _positive_int(word)
 
     return Argument(name, "a whole number from 1 to 999999, or a multiple such as 2x", parse)
 
@@ -52,7 +52,7 @@ def choice(name: str, choices: tuple[str, ...]) -> Argument:
     return Argument(name, expects, lambda word: word if word in choices else None, choices[0], choices)
 
 
-def share(name: str) -> Argument:
+def fraction(name: str) -> Argument:
     def parse(word: str) -> float | None:
         return float(word) if re.fullmatch(f"{DECIMAL}(e-?[0-9]+)?", word) and float(word) < 1 else None
 

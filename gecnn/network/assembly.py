@@ -1,4 +1,4 @@
-"""Fits layers to the data: a network with its shapes, costs and canonical text."""
+"""Shape inference: turns layers into a network with its shapes, costs and canonical text."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ MAX_PATCH = 1024  # values in a patch that is whitened
 
 
 class Node(NamedTuple):
-    """A layer in its place. Its width is a number, and the costs of a block include its branches."""
+    """A layer with its shapes and costs. Multiples such as 2x are resolved."""
 
     layer: Layer
     input: Shape
@@ -63,7 +63,7 @@ class Network:
 
     @property
     def head(self) -> int:
-        """The place among the nodes of the Dense layer that gives the classes."""
+        """The index in `nodes` of the classifier head, the last Dense layer."""
         return max(place for place, node in enumerate(self.nodes) if node.layer.kind == "Dense")
 
 
@@ -91,7 +91,7 @@ def assemble(tokens: Iterable[str], image: Shape, classes: int) -> Network:
     items = nest(layers)
     if any(layer.kind == "End" for layer in layers[last:]):
         raise InputError("the last Dense layer gives the classes, so it must come after every block")
-    nodes = _Fitter(layers).fit(items, image)
+    nodes = _ShapeInference(layers).infer(items, image)
     return Network(image, layers, nodes, sum(n.parameters for n in nodes), sum(n.flops for n in nodes))
 
 
@@ -100,11 +100,11 @@ def _head(classes: int) -> tuple[Layer, ...]:
     return read_layers([f"Dense {classes}"])
 
 
-class _Fitter:
+class _ShapeInference:
     def __init__(self, layers: tuple[Layer, ...]) -> None:
         self.layers, self.count = layers, 0
 
-    def fit(self, items: Sequence[Item], shape: Shape, base: int = 0) -> tuple[Node, ...]:
+    def infer(self, items: Sequence[Item], shape: Shape, base: int = 0) -> tuple[Node, ...]:
         """`base` is what a width of 1x stands for: the channels that enter the innermost block."""
         nodes: list[Node] = []
         self._extend(nodes, items, shape, base)
@@ -122,7 +122,7 @@ class _Fitter:
                 elif layer.kind == "Whitening" and number > 1:
                     raise InputError(f"{item} is not first, though its filters are computed from the images")
                 if not (node := _node(layer, shape, base)):
-                    raise self._misfit(item, shape)
+                    raise self._bad_shape(item, shape)
             elif layer.kind in ("Repeat", "RepeatUntil"):
                 shape = self._repeat(nodes, item, shape, base)
                 continue
@@ -139,14 +139,14 @@ class _Fitter:
         while "side" in values and (len(shape) < 3 or max(shape[:2]) > values["side"]):
             before, shape = shape, self._extend(nodes, body, shape, base)
             if len(shape) < 3 or shape[:2] == before[:2]:
-                raise self._misfit(item, before, "does not shrink")
+                raise self._bad_shape(item, before, "does not shrink")
         return shape
 
-    def _misfit(self, item: Item, shape: Shape, verb: str = "does not fit") -> BadShape:
+    def _bad_shape(self, item: Item, shape: Shape, verb: str = "does not fit") -> BadShape:
         return BadShape(f"{item} {verb} its input of {shape_text(shape)}", self.layers)
 
     def _block(self, item: Item, shape: Shape) -> Node:
-        branches = [self.fit(branch, shape, shape[-1]) for branch in item.branches]
+        branches = [self.infer(branch, shape, shape[-1]) for branch in item.branches]
         outputs = [branch[-1].output if branch else shape for branch in branches]
         output, concatenates = outputs[0], item.layer.values.get("join") == "concat"
         if item.layer.kind == "Residual":
@@ -172,7 +172,7 @@ class _Fitter:
             steps.append(pooling)
         if shape[-1] != output[-1]:
             steps += "Conv2D 1x 1" if len(shape) == 3 else "Dense 1x", "BatchNormalization"
-        return self.fit([Item(item.number, layer) for layer in read_layers(steps)], shape, output[-1])
+        return self.infer([Item(item.number, layer) for layer in read_layers(steps)], shape, output[-1])
 
 
 def _pooling_to(shape: Shape, output: Shape) -> str | None:
@@ -194,17 +194,17 @@ def _node(layer: Layer, shape: Shape, base: int) -> Node | None:
         return None
     for name in "filters", "units":
         if isinstance(multiple := layer.values.get(name), str):
-            layer = layer.having(**{name: max(1, round(float(multiple[:-1]) * (base or shape[-1])))})
+            layer = layer.with_values(**{name: max(1, round(float(multiple[:-1]) * (base or shape[-1])))})
             if layer.values[name] > MAX_WIDTH:
                 return None
-    output, weights, biases, flops = KINDS[layer.kind].measure(layer.values, shape)
+    output, weights, biases, flops = KINDS[layer.kind].infer(layer.values, shape)
     if min(output) < 1 or (layer.kind == "Whitening" and output[2] > 2 * MAX_PATCH):
         return None
     return Node(layer, shape, output, weights + biases, flops)
 
 
 def _drop_bias(nodes: list[Node]) -> None:
-    """A batch normalisation comes next, and would subtract the bias again, also after poolings."""
+    """Removes the bias that the next layer, a batch normalisation, would cancel, also through poolings."""
     place = len(nodes) - 1
     while place > 0 and nodes[place].layer.kind in POOLINGS:
         place -= 1
@@ -214,5 +214,5 @@ def _drop_bias(nodes: list[Node]) -> None:
 
 @lru_cache(maxsize=4096)
 def _unbiased(node: Node) -> Node:
-    biases = KINDS[node.layer.kind].measure(node.layer.values, node.input).biases
+    biases = KINDS[node.layer.kind].infer(node.layer.values, node.input).biases
     return node._replace(parameters=node.parameters - biases, biased=False)

@@ -7,13 +7,13 @@ so it is blamed only once all contexts are ruled out. A layer that does not fit 
 import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, partial
 
 from gecnn.errors import InputError, brief
 from gecnn.grammar.analysis import reach, used_rules
-from gecnn.grammar.faults import Fault
+from gecnn.grammar.diagnostics import Diagnostic
 from gecnn.grammar.rules import Grammar
-from gecnn.grammar.uses import Leaf, Production, shortest_uses, unusable
+from gecnn.grammar.uses import Leaf, Production, common_ancestor, shortest_uses, unusable
 from gecnn.network.assembly import BadShape, assemble
 from gecnn.network.blocks import MAX_NESTING
 from gecnn.network.layers import BLOCKS
@@ -21,8 +21,9 @@ from gecnn.network.reading import (
     LAYER_KEY,
     NAMES,
     WORD,
-    MissingArgument,
+    MissingValue,
     kinds_in,
+    read_arguments,
     read_layers,
     starts_layer,
     word_class,
@@ -34,19 +35,23 @@ OPEN_PAIR = re.compile(r"(\(\s*(\d+\s*(,\s*(\d+\s*)?)?)?)?$")  # the start of (3
 SMALL = 200  # alternatives; in a larger grammar, trying all contexts is quicker than assembling each use
 
 
-def malformed_alternatives(grammar: Grammar, skip_words: Collection[str], check_order: bool) -> list[Fault]:
-    """One error for each. Layers that hold one of `skip_words` get none."""
-    simple = grammar.respelt(_simplifier())
+def malformed_alternatives(
+    grammar: Grammar, skip_words: Collection[str], check_order: bool
+) -> list[Diagnostic]:
+    """One error for each. Skips layers that hold one of `skip_words`, and their order if told to."""
+    simple = grammar.map_terminals(_simplifier())
     distinct: dict[object, Production] = {}
     for rule, choice, alternative in simple.productions():
         distinct.setdefault((rule, alternative, grammar.rules[rule].line_of(choice)), (rule, choice))
     uses = shortest_uses(grammar, distinct.values())
     if len(distinct) <= SMALL and not any(_error(_assemble, _text(use)) for use in uses):
         return []
-    suspects = unusable(simple, "", _extend_layer, lambda layer: not _error(read_layers, layer))
+    suspects = unusable(
+        simple, "", cache(partial(_extend_layer, {})), lambda layer: not _error(read_layers, layer)
+    )
     if check_order:
-        suspects |= _misplaced(grammar.respelt(kinds_in))
-    errors: dict[object, Fault] = {}
+        suspects |= _misplaced(grammar.map_terminals(kinds_in))
+    errors: dict[object, Diagnostic] = {}
     for use in shortest_uses(grammar, (p for p in distinct.values() if p in suspects)):
         for leaves, cause in _mistakes(use, skip_words, check_order):
             if leaf := next((leaf for leaf in leaves if leaf.production in suspects), None):
@@ -54,7 +59,10 @@ def malformed_alternatives(grammar: Grammar, skip_words: Collection[str], check_
                 name = brief(owner.name)
                 part = f"a value of {name}" if owner.inline else f"an alternative of <{name}>"
                 key = leaf.production if owner.lines else leaf.production[0]  # a range gets one error
-                errors.setdefault((key, leaf.line), Fault(leaf.line, f"{part} is never well formed: {cause}"))
+                cause = re.sub(rf" \(\S+ is on line {leaf.line}\)$", "", cause)
+                errors.setdefault(
+                    (key, leaf.line), Diagnostic(leaf.line, f"{part} is never well formed: {cause}")
+                )
     return list(errors.values())
 
 
@@ -87,16 +95,25 @@ def _error(read: Callable[[list[str]], object], text: str) -> InputError | None:
     return None
 
 
-@lru_cache(maxsize=4096)
-def _extend_layer(layer: str, piece: str) -> str | None:
-    """The last layer's text after one more piece, or None if no further words can make it well formed."""
+def _extend_layer(examples: dict[object, str], layer: str, piece: str) -> str | None:
+    """The last layer's text after one more piece, or None if no further words can make it well formed.
+
+    `examples` keeps the first text met for each set of given arguments, which then stands for the others.
+    """
     if starts_layer(piece, WORD.findall(layer)):
         return None if _error(read_layers, layer) else f"{piece};"
-    text = f"{layer} {piece}"
-    closed = OPEN_PAIR.sub("", text)
-    words = "".join(f"{word};" for word in WORD.findall(closed))  # other punctuation could pile up for ever
-    error = _error(read_layers, words)
-    return words + text[len(closed) :] if not error or isinstance(error, MissingArgument) else None
+    if not layer:
+        return None if WORD.match(piece) else layer
+    closed = OPEN_PAIR.sub("", text := f"{layer} {piece}")
+    words = WORD.findall(closed)
+    layer = "".join(f"{word};" for word in words)
+    try:  # what may follow depends on which arguments are given, and not on their values
+        layer = examples.setdefault((words[0], *sorted(read_arguments(*words))), layer)
+    except MissingValue:
+        pass
+    except InputError:
+        return None
+    return layer + text[len(closed) :]
 
 
 def _misplaced(kinds: Grammar) -> set[Production]:
@@ -141,9 +158,12 @@ def _mistakes(
         if not any(leaf.text in skip_words for leaf in layer):
             words = WORD.findall(_text(layer))
             hint = f"; {NO_JOINING}" if any(word.endswith(".") for word in words[:-1]) else ""
-            quoted = [leaf for leaf in layer if leaf.text and repr(leaf.text.casefold()) in str(error)]
-            leaves = quoted[::-1] + sorted(layer, key=lambda leaf: not leaf.text)
-            yield leaves, f"in {brief(' '.join(words))}, {brief(str(error), 300)}{hint}"
+            cause = f"in {brief(' '.join(words))}, {brief(str(error), 300)}{hint}"
+            leaves = [leaf for leaf in layer if leaf.text]
+            if quoted := [leaf for leaf in leaves if repr(leaf.text.casefold()) in str(error)]:
+                leaves = [common_ancestor(leaves[0], quoted[-1]), *leaves, *quoted[-1].ancestors()]
+                cause += f" ({brief(quoted[-1].text)} is on line {quoted[-1].line})"
+            yield leaves + layer, cause
     if check_order and not errors and (misplaced := _error(_assemble, _text(use))):
         # The layer's number means nothing outside this derivation.
         place = re.match(r"layer (\d+), (\w+)[^,]*,(.*)", str(misplaced))

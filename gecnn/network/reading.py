@@ -7,7 +7,7 @@ from typing import Any
 
 from gecnn.errors import InputError, suggest
 from gecnn.network.arguments import Argument
-from gecnn.network.layers import ACTIVATIONS, KINDS, Kind, Layer
+from gecnn.network.layers import ACTIVATIONS, KINDS, Layer, LayerSpec
 
 # A pair in brackets is one word. Other punctuation only separates, so `filters=32` is 'filters' '32'.
 WORD = re.compile(r"\(\s*\d+\s*,\s*\d+\s*\)|[^\s,;:=()]+")
@@ -28,8 +28,8 @@ TRAINING_WORD = re.compile(
 )
 
 
-class MissingArgument(InputError):
-    """A layer lacks a value, which a further word could still give."""
+class MissingValue(InputError):
+    """A layer's last word is a key, whose value has not come."""
 
 
 def hint(word: str, known: Iterable[str]) -> str:
@@ -55,9 +55,9 @@ def kinds_in(terminal: str) -> list[str]:
 
 
 def starts_layer(word: str, before: Sequence[str]) -> bool:
-    """Whether a folded word is a layer's name, after these words of the current layer.
+    """Whether a lower-case word is a layer's name, after these words of the current layer.
 
-    `activation` is a key for as long as that layer lacks one, which computes the same.
+    `activation` is read as a key while that layer has no activation. Both readings compute the same.
     """
     if word == "activation" and before and before[0] in ACTIVATED:
         return not ANY_ACTIVATION.isdisjoint(before)
@@ -69,15 +69,15 @@ def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
     groups: list[list[str]] = []
     group: list[str] = []
     text = " ".join(tokens)
-    for folded in WORD.findall(text.casefold()):
-        if folded in NAMES and starts_layer(folded, group):
-            groups.append(group := [folded])
-        elif folded == LAYER_KEY:
+    for lowered in WORD.findall(text.casefold()):
+        if lowered in NAMES and starts_layer(lowered, group):
+            groups.append(group := [lowered])
+        elif lowered == LAYER_KEY:
             continue
         elif group:
-            group.append(folded)
+            group.append(lowered)
         else:
-            word = next((word for word in WORD.findall(text) if word.casefold() == folded), folded)
+            word = next((word for word in WORD.findall(text) if word.casefold() == lowered), lowered)
             raise InputError(f"{word!r} is not a layer{hint(word, KINDS)}")
     layers: list[Layer] = []
     for group in groups:
@@ -89,13 +89,22 @@ def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
             and layer.kind == "Activation"
             and len(layers[-1].stated) == 1
         ):
-            layer = layers.pop().having(**layer.values)
+            layer = layers.pop().with_values(**layer.values)
         layers.append(layer)
     return tuple(layers)
 
 
 @lru_cache(maxsize=4096)
 def _layer(name: str, *words: str) -> Layer:
+    kind, values = NAMES[name], read_arguments(name, *words)
+    for argument in kind.arguments:
+        if argument.name not in values and argument.default is None:
+            raise InputError(f"{kind.name} lacks its {argument.name}, {argument.expects}")
+    return Layer(kind.name, {a.name: values.get(a.name, a.default) for a in kind.arguments})
+
+
+def read_arguments(name: str, *words: str) -> dict[str, Any]:
+    """The values that lower-case words give to a layer's arguments, without defaults."""
     kind = NAMES[name]
     unset = {argument.name: argument for argument in kind.arguments}
     keys = {key: argument.name for argument in kind.arguments for key in (argument.name, *argument.aliases)}
@@ -115,15 +124,12 @@ def _layer(name: str, *words: str) -> Layer:
         else:
             raise InputError(f"{word!r} is one value too many for {kind.name}{hint(word, KINDS)}")
         values[argument.name] = _value(kind, unset.pop(argument.name), word)
-    for argument in unset.values():
-        if argument.default is None:
-            raise MissingArgument(f"{kind.name} lacks its {argument.name}, {argument.expects}")
-    return Layer(kind.name, {a.name: values.get(a.name, a.default) for a in kind.arguments})
+    return values
 
 
-def _value(kind: Kind, argument: Argument, word: str) -> Any:
+def _value(kind: LayerSpec, argument: Argument, word: str) -> Any:
     if (value := argument.parse(word)) is None:
-        raise (InputError if word else MissingArgument)(
+        raise (InputError if word else MissingValue)(
             f"{kind.name}'s {argument.name} must be {argument.expects}, not {word!r}"
             f"{hint(word, VOCABULARY - {word})}"
         )

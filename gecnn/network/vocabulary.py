@@ -1,12 +1,12 @@
-"""Holds a grammar against the table of layers."""
+"""Checks that a grammar's terminals spell layers."""
 
 import re
 from collections.abc import Iterator
 from itertools import islice
 
 from gecnn.errors import MAX_FAULTS, brief, nearest
-from gecnn.grammar.analysis import cheapest
-from gecnn.grammar.faults import Fault, GrammarError
+from gecnn.grammar.analysis import min_cost_derivations
+from gecnn.grammar.diagnostics import Diagnostic, GrammarError
 from gecnn.grammar.rules import Alternative, Grammar
 from gecnn.network.assembly import MAX_LAYERS
 from gecnn.network.layers import BLOCKS, KINDS
@@ -15,8 +15,8 @@ from gecnn.network.reading import VOCABULARY, WORD, hint, kinds_in, word_class
 
 ALIASES = {alias for kind in KINDS.values() for alias in kind.aliases}
 NUMERIC = re.compile(r"[-+.(\s]*\d[-+.,)\se\dx]*")
-# The habits of other notations, each with what to write here.
-HABITS = {
+# Forms from other notations, each with what to write instead.
+NOTATION_HINTS = {
     r"\[[\d.]+(-+|\u2013|\.\.+)[\d.]+\]": "a range is written [1, 8]",
     r"GE_RANGE": "GE_RANGE needs a number, as in GE_RANGE:8",
     r"[x\u00d7.]": NO_JOINING,
@@ -40,13 +40,13 @@ def check_vocabulary(grammar: Grammar) -> None:
         raise GrammarError(grammar, errors)
 
 
-def unknown_words(grammar: Grammar) -> dict[tuple[int, str], Fault]:
+def unknown_words(grammar: Grammar) -> dict[tuple[int, str], Diagnostic]:
     """By line and word. The numbers of a line count as one empty word, since a range has many."""
     found: dict[tuple[int, str], str] = {}
     for line, word in _words(grammar):
         if not word_class(word.casefold()):
             found.setdefault((line, "" if NUMERIC.fullmatch(word) else word), word)
-    return {key: Fault(key[0], _unknown(word)) for key, word in islice(found.items(), MAX_FAULTS + 1)}
+    return {key: Diagnostic(key[0], _unknown(word)) for key, word in islice(found.items(), MAX_FAULTS + 1)}
 
 
 def _words(grammar: Grammar) -> Iterator[tuple[int, str]]:
@@ -58,18 +58,18 @@ def _words(grammar: Grammar) -> Iterator[tuple[int, str]]:
 
 
 def _unknown(word: str) -> str:
-    hints = (f"; {advice}" for pattern, advice in HABITS.items() if re.fullmatch(pattern, word))
+    hints = (f"; {advice}" for pattern, advice in NOTATION_HINTS.items() if re.fullmatch(pattern, word))
     advice = next(hints, "") or hint(word, VOCABULARY | ALIASES)
     return f"{brief(word)!r} is not a layer, an argument or a value of one{advice}"
 
 
-def _too_many_layers(grammar: Grammar) -> list[Fault]:
+def _too_many_layers(grammar: Grammar) -> list[Diagnostic]:
     def layers(alternative: Alternative) -> int:
         kinds = (kind for symbol in alternative if isinstance(symbol, str) for kind in kinds_in(symbol))
         return sum(kind not in ("End", "Branch") for kind in kinds)
 
-    if (fewest := cheapest(grammar, layers)[0][0]) <= MAX_LAYERS:
+    if (fewest := min_cost_derivations(grammar, layers)[0][0]) <= MAX_LAYERS:
         return []
     start = grammar.rules[0]
     cause = f"even the smallest network of <{brief(start.name)}> has {fewest:,} layers"
-    return [Fault(start.line, f"{cause}, past the limit of {MAX_LAYERS:,}")]
+    return [Diagnostic(start.line, f"{cause}, past the limit of {MAX_LAYERS:,}")]

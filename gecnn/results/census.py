@@ -15,12 +15,12 @@ from gecnn.experiment import MAX_FLOPS, Ge, Search
 from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
 from gecnn.grammar.rules import Grammar
-from gecnn.grammar.trees import Forest, Tree
+from gecnn.grammar.trees import Tree, TreeMapper
 from gecnn.network.assembly import MAX_LAYERS, TOO_MANY_LAYERS, walk
 from gecnn.network.layers import Shape
 from gecnn.records import Outcome
 from gecnn.search.ge import GeEngine
-from gecnn.search.sampling import DEEPEST
+from gecnn.search.sampling import MAX_INIT_DEPTH
 from gecnn.search.space import NetworkSpace, Phenotype, express
 
 DRAWS = 1000
@@ -60,7 +60,7 @@ def census(grammar: Grammar, image: Shape, classes: int, derivations: int | None
     if whole := listed.drawn == derivations:
         tallies = {"every": listed}
     else:
-        trees = (grower.grow(0, rng.randint(0, DEEPEST), rng) for _ in range(DRAWS))
+        trees = (grower.grow(0, rng.randint(0, MAX_INIT_DEPTH), rng) for _ in range(DRAWS))
         engine = GeEngine(grammar, Ge())
         genomes = (engine.breed(0, rng).genome for _ in range(DRAWS))
         tallies = {
@@ -84,7 +84,7 @@ def census(grammar: Grammar, image: Shape, classes: int, derivations: int | None
     }
 
 
-def _tally(space: NetworkSpace, forest: Forest, genomes: Iterable[Genome], effort: int) -> _Tally:
+def _tally(space: NetworkSpace, mapper: TreeMapper, genomes: Iterable[Genome], effort: int) -> _Tally:
     tally = _Tally()
     for genome in genomes:
         phenotype = express(space, genome)
@@ -95,7 +95,7 @@ def _tally(space: NetworkSpace, forest: Forest, genomes: Iterable[Genome], effor
             # Causes that differ only in their numbers and values are one.
             cause = re.sub(r"(layer \d+, \w+)[^,]*|'[^']*'|\d[\d,x]*", _layer_name, phenotype.reason)
             tally.failed[phenotype.outcome, cause].append(brief(phenotype.reason, 300))
-        if (effort := effort - _effort(forest.tree(genome), phenotype)) <= 0:
+        if (effort := effort - _effort(mapper.tree(genome), phenotype)) <= 0:
             break
     return tally
 

@@ -6,7 +6,7 @@ from typing import Any
 from gecnn.errors import InputError, brief
 from gecnn.grammar.analysis import count_derivations, reach, used_rules
 from gecnn.grammar.bnf import load_grammar
-from gecnn.grammar.faults import GrammarError
+from gecnn.grammar.diagnostics import GrammarError
 from gecnn.grammar.mapping import MAX_EXPANSIONS
 from gecnn.grammar.rules import Grammar
 from gecnn.network.layers import Shape, shape_text
@@ -54,9 +54,11 @@ def _checked(name: str) -> Grammar:
         grammar = load_grammar(name)
     except GrammarError as error:
         # On a line that could not be read, what seems a word may be none.
-        lines = {fault.line for fault in error.faults if fault.garbles}
-        words = (fault for fault in unknown_words(error.grammar).values() if fault.line not in lines)
-        raise GrammarError(error.grammar, [*error.faults, *words]) from None
+        lines = {diagnostic.line for diagnostic in error.diagnostics if diagnostic.unparsed}
+        words = (
+            diagnostic for diagnostic in unknown_words(error.grammar).values() if diagnostic.line not in lines
+        )
+        raise GrammarError(error.grammar, [*error.diagnostics, *words]) from None
     check_vocabulary(grammar)
     return grammar
 

@@ -1,4 +1,4 @@
-"""Describes a derivation in numbers that carry over between positions and depths."""
+"""Hashed features of a derivation tree for the surrogate, which generalise across positions and depths."""
 
 import math
 from collections import Counter, defaultdict
@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gecnn.grammar.trees import Forest, Tree
+from gecnn.grammar.trees import Tree, TreeMapper
 from gecnn.search.space import Phenotype
 
-# Ways to look at a derivation: what is chosen where, how often, in what share of a rule's nodes,
-# and the network's measures.
-VIEWS = PLACES, COUNTS, SHARES, MEASURES = range(4)
-COLUMNS = 1 << 14  # for each view; features are hashed into them
-KNOTS = 4  # a long list of numbers is described by its nearness to this many of them
+# The groups of features: which alternative is chosen where, how often it is chosen, in what share of its
+# rule's nodes, and the size of the network.
+GROUPS = POSITIONS, COUNTS, FREQUENCIES, SIZES = range(4)
+COLUMNS = 1 << 14  # for each group; features are hashed into them
+KNOTS = 4  # a numeric choice is encoded by linear interpolation between this many knots
 
-Traits = tuple[tuple[int, float], ...]
+Encoding = tuple[tuple[int, float], ...]
 
 
 class Features(NamedTuple):
@@ -25,65 +25,69 @@ class Features(NamedTuple):
     values: NDArray[np.float64]
 
 
-class Describer:
+class FeatureExtractor:
     """Only tuples of integers are hashed: Python's hash of those is the same in every process."""
 
-    def __init__(self, forest: Forest) -> None:
-        self.forest = forest
+    def __init__(self, mapper: TreeMapper) -> None:
+        self.mapper = mapper
         firsts: dict[object, int] = {}
-        # Rules with equal alternatives are one, so that what is learnt of one holds for the others.
-        self.kinds = [firsts.setdefault(rule, place) for place, rule in enumerate(forest.grammar.rules)]
-        self.traits = cache(self._traits)
+        # Rules with equal alternatives share an id, so that what is learnt of one holds for the others.
+        self.rule_ids = [firsts.setdefault(rule, index) for index, rule in enumerate(mapper.grammar.rules)]
+        self.encode = cache(self._encode)
 
-    def _traits(self, rule: int, choice: int) -> Traits:
-        """A choice as weighted columns. Near numbers have like traits."""
-        alternatives, kind = self.forest.grammar.rules[rule].alternatives, self.kinds[rule]
-        is_glue = self.forest.recursive[rule] and set(alternatives[choice]) <= {rule}
-        if len(alternatives) == 1 or is_glue:  # one list has many trees, which differ in their glue alone
+    def _encode(self, rule: int, choice: int) -> Encoding:
+        """A choice as weighted columns. Similar numbers get similar encodings."""
+        alternatives, rule_id = self.mapper.grammar.rules[rule].alternatives, self.rule_ids[rule]
+        is_link = self.mapper.recursive[rule] and set(alternatives[choice]) <= {rule}
+        if len(alternatives) == 1 or is_link:  # links only say how a list is split, not what it holds
             return ()
-        if not self.forest.orders[rule]:
-            return ((hash((kind, choice)), 1.0),)
-        level = self.forest.ranks[rule][choice] / (len(alternatives) - 1)
-        knot, beyond = divmod(level * (min(len(alternatives), KNOTS) - 1), 1)
-        traits = (int(knot), 0.8 * (1 - beyond)), (int(knot) + 1, 0.8 * beyond), (-2, 1.2 * (level - 0.5))
-        return tuple((hash((kind, trait)), weight) for trait, weight in traits if abs(weight) > 1e-9)
+        if not self.mapper.orders[rule]:
+            return ((hash((rule_id, choice)), 1.0),)
+        level = self.mapper.ranks[rule][choice] / (len(alternatives) - 1)
+        knot, fraction = divmod(level * (min(len(alternatives), KNOTS) - 1), 1)
+        encoding = (
+            (int(knot), 0.8 * (1 - fraction)),
+            (int(knot) + 1, 0.8 * fraction),
+            (-2, 1.2 * (level - 0.5)),
+        )
+        return tuple((hash((rule_id, feature)), weight) for feature, weight in encoding if abs(weight) > 1e-9)
 
-    def describe(self, tree: Tree, phenotype: Phenotype) -> Features:
-        cycles = self.forest.cycles
-        # A site is a path from the root on which a recursion counts as one step, however long it is.
-        sites, siblings = [0], Counter[tuple[int, int]]()
-        lists: dict[tuple[int, int], list[Traits]] = defaultdict(list)
+    def extract(self, tree: Tree, phenotype: Phenotype) -> Features:
+        components = self.mapper.components
+        # Each node's path from the root, hashed. A recursion counts as one step, however long it is.
+        paths, siblings = [0], Counter[tuple[int, int]]()
+        lists: dict[tuple[int, int], list[Encoding]] = defaultdict(list)
         uses = Counter[int]()
         for node, (rule, parent, choice) in enumerate(
             zip(tree.rules, tree.parents, tree.genome, strict=True)
         ):
-            if node and cycles[rule] == cycles[tree.rules[parent]]:
-                sites.append(sites[parent])
+            if node and components[rule] == components[tree.rules[parent]]:
+                paths.append(paths[parent])
             elif node:
                 siblings[parent, rule] = slot = siblings.get((parent, rule), 0) + 1
-                sites.append(hash((sites[parent], rule, slot)))
-            if traits := self.traits(rule, choice):
-                lists[sites[node], self.kinds[rule]].append(traits)
-                uses[self.kinds[rule]] += 1
+                paths.append(hash((paths[parent], rule, slot)))
+            if encoding := self.encode(rule, choice):
+                lists[paths[node], self.rule_ids[rule]].append(encoding)
+                uses[self.rule_ids[rule]] += 1
         columns: list[int] = []
         values: list[float] = []
-        for (site, kind), items in lists.items():
-            for place, traits in enumerate(items):
-                for trait, weight in traits:
-                    column = trait % COLUMNS
+        for (path, rule_id), items in lists.items():
+            for index, encoding in enumerate(items):
+                for feature, weight in encoding:
+                    column = feature % COLUMNS
                     columns += (
-                        hash((site, place, trait)) % COLUMNS,
-                        hash((site, place - len(items) - 1, trait)) % COLUMNS,  # counted from the end
+                        hash((path, index, feature)) % COLUMNS,
+                        hash((path, index - len(items) - 1, feature)) % COLUMNS,  # counted from the end
                         COUNTS * COLUMNS + column,
-                        SHARES * COLUMNS + column,
+                        FREQUENCIES * COLUMNS + column,
                     )
-                    values += weight, weight, weight, weight / uses[kind]
-        measures = _measures(phenotype)
-        columns += range(MEASURES * COLUMNS, MEASURES * COLUMNS + len(measures))
-        return Features(np.array(columns, np.int64), np.array(values + measures, np.float64))
+                    values += weight, weight, weight, weight / uses[rule_id]
+        sizes = _log_sizes(phenotype)
+        columns += range(SIZES * COLUMNS, SIZES * COLUMNS + len(sizes))
+        return Features(np.array(columns, np.int64), np.array(values + sizes, np.float64))
 
 
-def _measures(phenotype: Phenotype) -> list[float]:
+def _log_sizes(phenotype: Phenotype) -> list[float]:
     """Logarithms of a network's size, of its depth and of the area of its last image."""
     if not (network := phenotype.network):
         return []

@@ -8,7 +8,7 @@ from gecnn.grammar.rules import Grammar, Rule
 from gecnn.records import Candidate
 from gecnn.search.engine import Child, Population
 
-FIRST_LENGTHS = (2, 9)
+INITIAL_LENGTHS = (2, 9)
 CODON_VALUES = 255  # the paper's codons go from 0 to 254
 
 
@@ -26,8 +26,8 @@ def crossover(first: Genome, second: Genome, rng: Random) -> Genome:
 
 
 def mutate(genome: Genome, values: int, rng: Random) -> Genome:
-    place = rng.randrange(len(genome))
-    return (*genome[:place], rng.randrange(values), *genome[place + 1 :])
+    locus = rng.randrange(len(genome))
+    return (*genome[:locus], rng.randrange(values), *genome[locus + 1 :])
 
 
 def prune(genome: Genome, rng: Random) -> Genome:
@@ -50,7 +50,7 @@ class GeEngine:
 
     def breed(self, index: int, rng: Random) -> Child:
         if index < self.lanes:
-            genome = tuple(rng.randrange(self.values) for _ in range(rng.randint(*FIRST_LENGTHS)))
+            genome = tuple(rng.randrange(self.values) for _ in range(rng.randint(*INITIAL_LENGTHS)))
             return Child(genome, operators="random")
         first, second = rng.sample(self.parents, 2)
         genome, parents, operators = first.genome, [first.index], []

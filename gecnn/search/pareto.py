@@ -1,4 +1,4 @@
-"""Fitness against size: the candidates that no smaller one beats."""
+"""The Pareto front of fitness against size."""
 
 import heapq
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from gecnn.records import Candidate
 Objective = Literal["parameters", "flops"]
 
 
-class Measured(Protocol):
+class HasSize(Protocol):
     @property
     def parameters(self) -> int: ...
 
@@ -17,7 +17,7 @@ class Measured(Protocol):
     def flops(self) -> int: ...
 
 
-def size(network: Measured, objective: Objective | None) -> int:
+def size(network: HasSize, objective: Objective | None) -> int:
     """Without a second objective all networks have one size."""
     return getattr(network, objective) if objective else 0
 
@@ -27,15 +27,15 @@ def pareto_front(candidates: Iterable[Candidate], objective: Objective) -> list[
     return contenders(candidates, objective, 1)
 
 
-def contenders(candidates: Iterable[Candidate], objective: Objective | None, places: int) -> list[Candidate]:
-    """The finished candidates that are among the `places` fittest of their size or less, smallest first."""
+def contenders(candidates: Iterable[Candidate], objective: Objective | None, top_k: int) -> list[Candidate]:
+    """The finished candidates that are among the `top_k` fittest of their size or less, smallest first."""
     finished = [
         (size(c, objective), -c.result.fitness, c.run, c.index, c)
         for c in candidates
         if c.contends and c.result and c.result.fitness is not None
     ]
     finished.sort(key=lambda row: row[:4])
-    fittest = [float("-inf")] * places  # a heap
+    fittest = [float("-inf")] * top_k  # a heap
     kept = []
     for _, loss, _, _, candidate in finished:
         if -loss > fittest[0]:

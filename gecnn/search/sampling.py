@@ -1,4 +1,4 @@
-"""The `random` engine: valid networks that the run has not met, spread over depths."""
+"""The `random` engine: random search over new, valid networks, with ramped depths."""
 
 import math
 from collections.abc import Iterator
@@ -12,12 +12,12 @@ from gecnn.search.engine import Child, Population
 from gecnn.search.operators import mutate
 from gecnn.search.space import Phenotype, Space, express
 
-DEEPEST = 8  # steps of recursion in a first network
+MAX_INIT_DEPTH = 8  # steps of recursion in a first network
 DRAWS = 25  # at one depth before the next is tried: most deep derivations have a bad shape
 WALKS, WALK_STEPS, WALK_CODONS = 8, 400, 40_000  # a walk ends at whichever count it reaches first
-# An endless space counts as used up when its shortest derivations hold nothing new: this many expansions
-# of them, beyond those bred. Without a bound, limits that no network meets would hang the search.
-LISTED = 1_000_000
+# The space counts as exhausted once this many expansions, beyond those bred, have been enumerated without a
+# new network. Without a bound, limits that no network meets would hang the search.
+MAX_ENUMERATED = 1_000_000
 
 
 class RandomEngine:
@@ -29,8 +29,8 @@ class RandomEngine:
         self.results: list[Candidate] = []
         self._populations: list[Population] = []
         self._elite: list[Candidate] = []
-        self._expansions = self._listed = 0
-        self._next_listed: Genome | None = ()
+        self._expansions = self._enumerated = 0
+        self._next_enumerated: Genome | None = ()
 
     @cached_property
     def grower(self) -> Grower:
@@ -61,12 +61,12 @@ class RandomEngine:
         return phenotype.outcome is Outcome.OK and phenotype.text not in self.networks
 
     def breed(self, index: int, rng: Random) -> Child | None:
-        """A random draw. Where those fail, a large one shrunk to the limits, or else the shortest left."""
+        """A random tree. Failing that, an oversized one shrunk to the limits, or the shortest unseen one."""
         large = []
-        depth = rng.randint(0, DEEPEST)
-        for shallower in range(DEEPEST + 1):
+        depth = rng.randint(0, MAX_INIT_DEPTH)
+        for shallower in range(MAX_INIT_DEPTH + 1):
             for _ in range(DRAWS):
-                genome = self.grower.grow(0, (depth - shallower) % (DEEPEST + 1), rng)
+                genome = self.grower.grow(0, (depth - shallower) % (MAX_INIT_DEPTH + 1), rng)
                 if self.is_new(phenotype := express(self.space, genome)):
                     return Child(genome, operators="random")
                 if phenotype.outcome is Outcome.TOO_LARGE:
@@ -74,11 +74,11 @@ class RandomEngine:
         for genome in rng.sample(large, min(WALKS, len(large))):
             if shrunk := self._shrink(genome, rng):
                 return Child(shrunk, operators="random shrinking")
-        return Child(listed, operators="listing") if (listed := self._shortest_left()) else None
+        return Child(shortest, operators="listing") if (shortest := self._shortest_unseen()) else None
 
     def _shrink(self, genome: Genome, rng: Random) -> Genome | None:
-        """Walks by mutations towards the limits and then within them, until it meets a new network."""
-        share = rng.choice((0.0, 0.5, 1.0))  # of parameters against FLOPs, since either may be what binds
+        """Hill-climbs towards the size limits by mutation, until it finds a new network within them."""
+        weight = rng.choice((0.0, 0.5, 1.0))  # of parameters against FLOPs, since either may be what binds
         tree, least = self.grower.tree(genome), math.inf
         for _ in range(min(WALK_STEPS, WALK_CODONS // len(genome))):
             assert tree
@@ -86,7 +86,7 @@ class RandomEngine:
             if self.is_new(phenotype := express(self.space, genome)):
                 return genome
             large = phenotype.outcome is Outcome.TOO_LARGE
-            size = share * math.log1p(phenotype.parameters) + (1 - share) * math.log1p(phenotype.flops)
+            size = weight * math.log1p(phenotype.parameters) + (1 - weight) * math.log1p(phenotype.flops)
             # An equal size must not cost more codons, or the walk would bloat with layers that cost nothing.
             if phenotype.outcome is Outcome.OK or (
                 large and (size, len(genome)) <= (least, len(tree.genome))
@@ -95,14 +95,16 @@ class RandomEngine:
         return None
 
     @cached_property
-    def _listing(self) -> Iterator[Genome]:
+    def _enumeration(self) -> Iterator[Genome]:
         return self.grower.shortest_first()
 
-    def _shortest_left(self) -> Genome | None:
-        # What was passed over once stays invalid or met, so going on from there equals starting again.
-        while (genome := self._next_listed) is not None and self._listed <= LISTED + self._expansions:
+    def _shortest_unseen(self) -> Genome | None:
+        # A skipped derivation stays invalid or seen, so continuing gives the same as starting again.
+        while (
+            genome := self._next_enumerated
+        ) is not None and self._enumerated <= MAX_ENUMERATED + self._expansions:
             if genome and self.is_new(express(self.space, genome)):
                 return genome
-            self._listed += len(genome)
-            self._next_listed = next(self._listing, None)
+            self._enumerated += len(genome)
+            self._next_enumerated = next(self._enumeration, None)
         return None

@@ -5,7 +5,7 @@ import torch
 from gecnn.experiment import make_experiment
 from gecnn.grammar.bnf import load_grammar
 from gecnn.network.assembly import BadShape, assemble
-from gecnn.network.essence import essence
+from gecnn.network.equivalence import functional_key
 from gecnn.records import Outcome, Result
 from gecnn.search.clock import Run
 from gecnn.search.engines import make_engine
@@ -13,7 +13,7 @@ from gecnn.search.space import NetworkSpace
 from gecnn.training.modules import build
 
 
-def test_poolings_have_one_essence_exactly_when_they_compute_the_same():
+def test_poolings_have_one_functional_key_exactly_when_they_compute_the_same():
     for side, kind in product((1, 2, 3, 4, 7), ("MaxPooling2D", "AveragePooling2D")):
         images, found = torch.rand(16, 1, side, 2), []
         for pool in [
@@ -24,7 +24,7 @@ def test_poolings_have_one_essence_exactly_when_they_compute_the_same():
                 network = assemble([f"{pool}, Dense 2"], (side, 2, 1), 2)
             except BadShape:
                 continue
-            found.append((essence(network), build(network, torch.Generator())[0](images)))
+            found.append((functional_key(network), build(network, torch.Generator())[0](images)))
         for (first, output), (second, other) in combinations(found, 2):
             assert (first == second) == (output.shape == other.shape and output.allclose(other))
 
@@ -40,5 +40,5 @@ def test_the_tree_engine_does_not_spend_trainings_on_pooling_a_single_pixel():
             side = min(shape[0] for shape in network.shapes if len(shape) == 3)
             fitness = 1 / side - abs(network.parameters - 170_000) / 1e7
             run.record(candidate.index, Result(Outcome.OK, fitness))
-    idle = sum(len(network.layers) > len(essence(network)) for network in networks[20:])
-    assert len(set(map(essence, networks))) == 80 and idle < 10, idle
+    with_no_ops = sum(len(network.layers) > len(functional_key(network)) for network in networks[20:])
+    assert len(set(map(functional_key, networks))) == 80 and with_no_ops < 10, with_no_ops
