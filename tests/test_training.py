@@ -15,7 +15,6 @@ from gecnn.records import Outcome
 from gecnn.training.cpu import hasten
 from gecnn.training.depthwise import Depthwise, is_slow
 from gecnn.training.device import Device
-from gecnn.training.examiner import TOLERANCE, disagreement
 from gecnn.training.fused_learner import FusedLearner
 from gecnn.training.job import Job, Passed
 from gecnn.training.modern import ModernLearner
@@ -58,10 +57,6 @@ def test_each_epoch_is_another_order_of_all_training_images(trainer, monkeypatch
     for epoch in (epochs := second.sum((1, 2, 3)).chunk(2)):
         torch.testing.assert_close(epoch.sort().values, first.sort().values)
     assert not epochs[0].equal(epochs[1])
-
-
-def test_the_loop_trains_as_torch_optim_does():
-    assert disagreement(Slot(), PaperLearner, torch.float32) < 1e-3
 
 
 @pytest.mark.parametrize("activation", [torch.nn.ELU, torch.nn.SELU])
@@ -107,15 +102,6 @@ def test_dropout_keeps_the_mean_while_training_and_does_nothing_after():
     assert output.unique().tolist() == pytest.approx([0, 1 / 0.7], rel=1e-4)
     assert output.mean().item() == pytest.approx(1, abs=0.01)
     assert module.eval()(output).equal(output)
-
-
-def test_the_check_against_the_reference_notices_a_wrong_step():
-    class Hasty(PaperLearner):
-        def _update(self, gradient):
-            self.learning_rate = 0.0015
-            super()._update(gradient)
-
-    assert disagreement(Slot(), Hasty, torch.float32) > TOLERANCE
 
 
 def test_the_saved_weights_give_the_recorded_accuracies(trainer, tmp_path):

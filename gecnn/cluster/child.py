@@ -8,13 +8,13 @@ from multiprocessing.connection import Connection
 
 from gecnn.cluster.messages import Fault, Halt, Ready, Start
 from gecnn.errors import GecnnError
-from gecnn.training.fallback import is_out_of_memory, one_line
+from gecnn.training.fallback import Fallbacks, is_out_of_memory, one_line
 from gecnn.training.job import Evaluator
 
 PR_SET_PDEATHSIG = 1
 
 
-def open_evaluator(start: Start) -> Evaluator:
+def open_evaluator(start: Start, pipe: Connection) -> Evaluator:
     if start.setup.fitness:
         from gecnn.training.scorer import Scorer
 
@@ -22,7 +22,7 @@ def open_evaluator(start: Start) -> Evaluator:
     if start.setup.data:
         from gecnn.training.trainer import Trainer
 
-        return Trainer(start.setup, start.gpu is not None)
+        return Trainer(start.setup, start.gpu is not None, fallbacks=Fallbacks(start.crashed, pipe.send))
     from gecnn.training.device_check import DeviceCheck
 
     return DeviceCheck(start.gpu is not None)
@@ -58,7 +58,7 @@ def main(descriptor: int, parent: int) -> None:
     os.set_inheritable(descriptor, False)
     pipe, ready = Connection(descriptor), False
     try:
-        evaluator = open_evaluator(pipe.recv())
+        evaluator = open_evaluator(pipe.recv(), pipe)
         pipe.send(Ready())
         ready = True
         work(pipe, evaluator)

@@ -1,6 +1,7 @@
 """What passes between the master, the workers and their trainers, beyond jobs and reports."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from gecnn.cluster.placement import Seat
@@ -11,6 +12,7 @@ from gecnn.training.job import Job, Report, Setup
 class Start:
     setup: Setup
     gpu: str | None  # its entry for CUDA_VISIBLE_DEVICES
+    crashed: Mapping[str, str] = field(default_factory=dict)  # how earlier trainers did, by feature
 
 
 @dataclass(frozen=True)

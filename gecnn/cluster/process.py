@@ -14,6 +14,7 @@ from gecnn.cluster.launcher import environment_without_launcher
 from gecnn.cluster.messages import Fault, Halt, Ready, Start
 from gecnn.cluster.signals import STOPS
 from gecnn.cluster.watchdog import Watchdog
+from gecnn.training.fallback import Attempt
 from gecnn.training.job import Job, Report
 
 START_SECONDS = 600  # importing torch from a busy shared file system
@@ -57,6 +58,7 @@ class TrainerProcess:
         self.hang_seconds, self.watchdog = start.setup.experiment.cluster.hang_seconds, Watchdog()
         self.ready, self.jobs = False, 0
         self.fault: Fault | None = None
+        self.attempt: str | None = None  # the feature that it is trying
         self.readable = select.poll()  # the pipe's own `poll` builds a selector at each call
         self.readable.register(self.pipe, select.POLLIN)
         self._send(start)
@@ -84,6 +86,8 @@ class TrainerProcess:
                 self.watchdog.feed()
                 if isinstance(message, Ready):
                     self.ready = True
+                elif isinstance(message, Attempt):
+                    self.attempt = message.feature
                 elif isinstance(message, Fault):
                     self.fault = message
                 else:

@@ -139,13 +139,16 @@ class Supervisor:
     def _investigate(self, fault: Fault) -> None:
         assert self.trainer and self.start
         jobs, conclusive = list(self.running.values()), self.alone and self.trainer.jobs == 1
-        ready = self.trainer.ready
+        ready, attempt = self.trainer.ready, self.trainer.attempt
         self.close()
         self.running.clear()
         if conclusive and jobs and fault.reason == KILLED:
             self.kills[jobs[0].key] += 1
             conclusive = self.kills[jobs[0].key] >= KILLS
-        if fault.blameless:
+        if attempt and fault.reason.startswith("crashed"):  # not for memory, a SIGKILL or a timeout
+            self.start = replace(self.start, crashed={**self.start.crashed, attempt: fault.reason})
+            self.waiting.extendleft(job for job in reversed(jobs) if job.key != KNOWN_GOOD.key)
+        elif fault.blameless:
             self._end(Retired(fault.reason))
         elif not (conclusive and jobs):
             self.suspects.extendleft(job for job in reversed(jobs) if job.key != KNOWN_GOOD.key)
