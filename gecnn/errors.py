@@ -33,8 +33,8 @@ def brief(text: str, length: int = 120) -> str:
 def nearest(word: str, known: Iterable[str]) -> str | None:
     """The known name of which the word is a plausible misspelling or the start, if there is one."""
     word, names = brief(word.casefold()), {brief(name.casefold()): name for name in known}
-    # About one letter in four may be wrong, or one in a word of three.
-    matches = difflib.get_close_matches(word, names, n=1, cutoff=0.75 if len(word) > 3 else 0.65)
+    # The lower cutoff allows one wrong letter in a word of three.
+    matches = difflib.get_close_matches(word, names, n=1, cutoff=0.7 if len(word) > 3 else 0.65)
     if not matches and len(word) > 2:
         matches = sorted(name for name in names if name.startswith(word))
     return names[matches[0]] if matches else None
