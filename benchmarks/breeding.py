@@ -11,7 +11,7 @@ import time
 from dataclasses import replace
 from random import Random
 
-from gecnn.experiment import make_experiment
+from gecnn.config.experiment import make_experiment
 from gecnn.grammar.bnf import load_grammar
 from gecnn.records import Candidate, Outcome, Result
 from gecnn.search.clock import Run

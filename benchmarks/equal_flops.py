@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import fmean
 
 import gecnn
-from gecnn.search.campaign import leaders
+from gecnn.search.controller import top_candidates
 
 ENGINES, SEEDS, FRESH_SEEDS = ("tree", "random", "ge"), range(5), (1001, 1002)
 IMAGES, MOST_EVALUATIONS = 4000, 3000
@@ -57,7 +57,7 @@ def contest(engine: str, seed: int, budget: float) -> float:
                 accumulate(3 * c.flops * IMAGES * len(c.result.curve) * c.trained for c in candidates)
             )
     within = [candidate for candidate, total in zip(candidates, spent, strict=True) if total <= budget]
-    (winner,) = leaders(within, 1)
+    (winner,) = top_candidates(within, 1)
     train = [sys.executable, "-m", "gecnn", "train", winner.network, "--json"]
     train += [f"--set={name}={value}" for name, value in TRAINING.items()]
     score = fmean(

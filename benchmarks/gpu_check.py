@@ -17,10 +17,9 @@ import torch
 import gecnn
 from benchmarks.speed.searches import GECNN
 from benchmarks.trainability import random_networks
-from benchmarks.training import NETWORKS, make_trainer, time_networks, train_all
+from benchmarks.training import NETWORKS, ExperimentTrainer, make_trainer, time_networks, train_all
 from gecnn.grammar.bnf import load_grammar
 from gecnn.search.space import NetworkSpace
-from gecnn.training.trainer import Trainer
 
 EPOCHS = 50
 H100_SECONDS, SEARCH_ACCURACY = 3.0, 0.68
@@ -47,15 +46,15 @@ def check(sound: bool, claim: str) -> None:
     print(f"{'ok  ' if sound else 'FAIL'} {claim}", flush=True)
 
 
-def check_start(trainer: Trainer) -> None:
+def check_start(trainer: ExperimentTrainer) -> None:
     faults = "".join(f"; {notice.text}" for notice in trainer.notices)
-    check(not faults, f"the start-up check of the {trainer.bench.settings.recipe} recipe{faults}")
+    check(not faults, f"the start-up check of the {trainer.experiment.training.recipe} recipe{faults}")
 
 
 def check_trainer(data_dir: str, folder: Path) -> None:
     check_start(trainer := make_trainer(data_dir, folder, {}))
     results, seconds = time_networks(trainer, EPOCHS)
-    if "H100" in trainer.bench.device.platform:
+    if "H100" in trainer.platform:
         check(seconds <= H100_SECONDS, f"{seconds:.2f} s per network, of {H100_SECONDS} allowed on an H100")
     alone, seconds = train_all(make_trainer(data_dir, folder, {"cluster.slots": 1}), NETWORKS, EPOCHS)
     same = [result.weights for result in alone] == [result.weights for result in results]
@@ -99,7 +98,7 @@ def check_search(data_dir: str, folder: Path) -> None:
     check(subprocess.run([*MPIRUN, *GECNN, "doctor", *options]).returncode == 0, "doctor under mpirun")
     budget = [str(Path(__file__).with_name("cifar10-tree.toml")), "--hours", "0.035", "--retrain", "2"]
     subprocess.run([*MPIRUN, *GECNN, "evolve", *budget, *options], check=True)
-    best = max(candidate.standing[1] for candidate in gecnn.load(path).candidates)
+    best = max(candidate.rank_key[1] for candidate in gecnn.load(path).candidates)
     check(
         best >= SEARCH_ACCURACY,
         f"the search reaches {best:.2%} on validation, of {SEARCH_ACCURACY:.0%} needed",

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import gecnn
 from gecnn.checkpoint import file
-from gecnn.experiment import override
+from gecnn.config.experiment import override
 
 EPOCHS = 50
 

@@ -16,16 +16,16 @@ from pathlib import Path
 from random import Random
 from statistics import median
 
-from gecnn.cluster.messages import Start
+from gecnn.cluster.messages import Finished, Start
 from gecnn.cluster.process import TrainerProcess
-from gecnn.data.prepared import read_header
-from gecnn.data.sources import prepare
-from gecnn.experiment import Data, make_experiment
+from gecnn.cluster.signals import StopSignal
+from gecnn.config.experiment import make_experiment
 from gecnn.grammar.bnf import load_grammar
 from gecnn.records import Outcome
+from gecnn.runner.dataset import open_dataset
+from gecnn.runner.jobs import make_job
 from gecnn.search.sampling import RandomEngine
 from gecnn.search.space import NetworkSpace, express
-from gecnn.training.job import Finished, Job, Setup
 
 SMALL = {"data.train_images": 48, "data.validation_images": 16, "training.batch_size": 32}
 MAX_PARAMETERS, MAX_FLOPS = 500_000, 12_000_000  # as in `quick`
@@ -45,7 +45,7 @@ def mebibytes_after(trainer, job):
     trainer.submit(job, first=True)
     while not any(isinstance(report, Finished) for report in trainer.poll(busy=True)):
         if trainer.fault:
-            sys.exit(f"{job.source}: {trainer.fault.reason}")
+            sys.exit(f"{job.network}: {trainer.fault.reason}")
         trainer.pipe.poll(1)
     pages = int(Path(f"/proc/{trainer.process.pid}/statm").read_text().split()[1])
     return pages * resource.getpagesize() / 2**20
@@ -57,12 +57,16 @@ def main():
     candidates, started = parser.parse_args().candidates, time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         folder, grammar = Path(scratch), load_grammar("paper")
-        header = read_header(data := prepare(Data(), folder, folder, lambda _: None))
+        experiment = make_experiment({**SMALL, "training.epochs": 1, "cluster.data_dir": scratch})
+        dataset = open_dataset(experiment, folder, [], StopSignal(), lambda _: None)
+        header = dataset.header
         networks = different_networks(
             NetworkSpace(grammar, header.image, header.classes, MAX_PARAMETERS, MAX_FLOPS)
         )
-        trainer = TrainerProcess(Start(Setup(make_experiment(SMALL), grammar, folder, data), None))
-        sizes = [mebibytes_after(trainer, Job(key, next(networks), key, 1)) for key in range(candidates)]
+        trainer = TrainerProcess(Start(dataset.setup(experiment, folder), None))
+        sizes = [
+            mebibytes_after(trainer, make_job(next(networks), experiment, dataset)) for _ in range(candidates)
+        ]
         trainer.kill()
     quarters = [sizes[part * candidates // 4 : (part + 1) * candidates // 4] for part in range(4)]
     for number, quarter in enumerate(quarters, 1):

@@ -14,7 +14,7 @@ import numpy as np
 from PIL import Image
 
 # Name, suffix, height and width, channels, and the smaller number of images.
-KINDS = ("28x28 PNG", "png", (28, 28), (), 7_000), ("1200x1600 JPEG", "jpg", (1200, 1600), (3,), 100)
+LAYER_SPECS = ("28x28 PNG", "png", (28, 28), (), 7_000), ("1200x1600 JPEG", "jpg", (1200, 1600), (3,), 100)
 
 
 def write_images(folder, suffix, size, channels, numbers):
@@ -39,7 +39,7 @@ def measure(folder, store, cores):
 def main():
     cores = sorted(os.sched_getaffinity(0))
     print("| Images | Cores | Seconds | CPU seconds | Peak MiB | Seconds when cached |\n" + "|---" * 6 + "|")
-    for name, suffix, size, channels, few in KINDS:
+    for name, suffix, size, channels, few in LAYER_SPECS:
         with tempfile.TemporaryDirectory() as scratch:
             folder = Path(scratch, "images")
             for written, count in (0, few), (few, 10 * few):

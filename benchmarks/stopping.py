@@ -8,8 +8,8 @@ from random import Random
 from statistics import mean
 
 from benchmarks.recordings import Recordings, Training, read_trainings
-from gecnn.experiment import make_experiment
-from gecnn.records import Bars, Candidate, Outcome, Result
+from gecnn.config.experiment import make_experiment
+from gecnn.records import Candidate, Outcome, Result, Thresholds
 from gecnn.search.clock import Run
 from gecnn.search.engine import Child
 from gecnn.search.sampling import RandomEngine
@@ -20,8 +20,8 @@ class InOrder(RandomEngine):
         return Child((index,))
 
 
-def train(curve: tuple[float, ...], bars: Bars) -> Result:
-    for epoch, bar in bars:
+def train(curve: tuple[float, ...], thresholds: Thresholds) -> Result:
+    for epoch, bar in thresholds:
         if max(curve[:epoch]) < bar:
             return Result(Outcome.STOPPED, curve[epoch - 1], curve[:epoch])
     return Result(Outcome.OK, curve[-1], curve)
@@ -33,7 +33,7 @@ def replay(trainings: list[Training], lanes: int) -> list[Candidate]:
     run = Run(0, experiment, space, InOrder(space, lanes))
     while bred := run.advance(len(trainings)):
         for candidate in bred:
-            run.record(candidate.index, train(trainings[candidate.index].curve, candidate.bars))
+            run.record(candidate.index, train(trainings[candidate.index].curve, candidate.thresholds))
     return run.candidates
 
 

@@ -18,16 +18,16 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from benchmarks.training import train_all
-from gecnn.data.prepared import SPLITS, Labelled, read_header, write_prepared
+from benchmarks.arrays import dataset_of
+from benchmarks.training import ExperimentTrainer, train_all
+from gecnn.config.experiment import Data, make_experiment
+from gecnn.data.prepared import SPLITS, Labelled, read_header
 from gecnn.data.sources import data_folder, prepare
-from gecnn.experiment import Data, make_experiment
 from gecnn.grammar.bnf import load_grammar
 from gecnn.records import Candidate
+from gecnn.runner.dataset import Dataset
 from gecnn.search.sampling import RandomEngine
 from gecnn.search.space import NetworkSpace, express
-from gecnn.training.job import Setup
-from gecnn.training.trainer import Trainer
 
 STEPS, VALIDATION = 20, 400
 BAR = 0.1 + 2.33 * math.sqrt(0.1 * 0.9 / VALIDATION)  # guessing passes it once in 100 tries
@@ -42,14 +42,13 @@ def random_networks(space: NetworkSpace, count: int, seed: int = 0) -> list[str]
     return networks
 
 
-def halved(source: Path, target: Path, batch: int) -> Path:
+def halved(source: Path, target: Path, batch: int) -> Dataset:
     arrays, splits = safetensors.numpy.load_file(source), []
     for name, size in zip(SPLITS, (STEPS * batch, VALIDATION, 4), strict=True):
         _, height, width, channels = (images := arrays[f"{name}_images"][:size]).shape
         blocks = images.reshape(size, height // 2, 2, width // 2, 2, channels)
         splits.append(Labelled(blocks.mean((2, 4)).astype(np.uint8), arrays[f"{name}_labels"][:size]))
-    write_prepared(target, splits, read_header(source).class_names)
-    return target
+    return dataset_of(target, splits, read_header(source).classes)
 
 
 def main() -> None:
@@ -63,14 +62,16 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name, data in ((name, data) for name in arguments.grammars for data in ("mnist", "cifar10")):
             folder, grammar = Path(scratch), load_grammar(name)
-            path = halved(
+            dataset = halved(
                 prepare(Data(name=data), data_folder(arguments.data_dir), folder, print),
                 folder / data,
                 arguments.batch,
             )
-            experiment = make_experiment({"training.recipe": "modern", "training.batch_size": arguments.batch})
-            trainer = Trainer(Setup(experiment, grammar, folder, path), torch.cuda.is_available())
-            space = NetworkSpace(grammar, trainer.data.image, 10, max_flops=arguments.max_flops)
+            experiment = make_experiment(
+                {"training.recipe": "modern", "training.batch_size": arguments.batch}
+            )
+            trainer = ExperimentTrainer(experiment, dataset, folder, torch.cuda.is_available())
+            space = NetworkSpace(grammar, dataset.header.image, 10, max_flops=arguments.max_flops)
             networks = random_networks(space, arguments.networks)
             scores = [result.fitness or 0.0 for result in train_all(trainer, networks, 1, keep=False)[0]]
             print(

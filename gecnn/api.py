@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from gecnn.checkpoint import file
-from gecnn.cluster.crew import with_workers
 from gecnn.cluster.messages import Pool
-from gecnn.cluster.signals import Stop
-from gecnn.evolution import Fitness, Request, lead
-from gecnn.progress import Silence, open_display
+from gecnn.cluster.pools import run_with_workers
+from gecnn.cluster.signals import StopSignal
 from gecnn.records import Record
+from gecnn.runner.progress import NullDisplay, open_display
+from gecnn.runner.search import Fitness, Request, run_search
 
 
 def evolve(
@@ -31,7 +31,7 @@ def evolve(
     `checkpoint=None` nothing is kept. Under an MPI launcher every rank must make this call, and all but
     rank 0 get None.
     """
-    stop = Stop()
+    stop = StopSignal()
     given = {
         name.casefold(): fspath(value) if isinstance(value, PathLike) else value
         for name, value in (settings or {}).items()
@@ -41,10 +41,12 @@ def evolve(
         with ExitStack() as stack:
             path = checkpoint or Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoint.h5")
             request = Request(fspath(experiment) if experiment else None, given, Path(path), fitness)
-            return lead(request, pool, stop, Silence() if quiet else stack.enter_context(open_display()))
+            return run_search(
+                request, pool, stop, NullDisplay() if quiet else stack.enter_context(open_display())
+            )
 
     with stop.listening():
-        return with_workers(as_master, stop)
+        return run_with_workers(as_master, stop)
 
 
 def load(checkpoint: str | PathLike[str] = "checkpoint.h5") -> Record:

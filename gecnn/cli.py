@@ -1,24 +1,19 @@
-"""The command line. Each command imports what it needs, so that the short ones start quickly."""
+"""The command line. Each command's module is imported on use, so that the short ones start quickly."""
 
 import errno
-import io
-import json
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from gecnn import __version__
 from gecnn.cluster import launcher
-from gecnn.cluster.signals import Stop
+from gecnn.cluster.signals import StopSignal
 from gecnn.errors import GecnnError, InputError
-from gecnn.output import discard_output, log
-
-if TYPE_CHECKING:
-    from gecnn.cluster.messages import Pool
+from gecnn.runner.output import discard_output
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -57,7 +52,7 @@ TABLES = {
 
 
 def _settings(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
-    from gecnn.configuration import parse_assignments
+    from gecnn.config.loading import parse_assignments
 
     named = {f"{table}.{key}": options.get(key) for table, keys in TABLES.items() for key in keys}
     return {name: value for name, value in named.items() if value is not None} | parse_assignments(
@@ -65,9 +60,9 @@ def _settings(assignments: list[str] | None, **options: Any) -> dict[str, Any]:
     )
 
 
-def _listen() -> Stop:
+def _listen() -> StopSignal:
     """Before any slow import: until then, a scheduler's warning would kill the rank."""
-    stop = Stop()
+    stop = StopSignal()
     stop.listen()
     return stop
 
@@ -106,39 +101,25 @@ def evolve(
 ) -> None:
     """Start or resume a search, alone or under mpirun or srun."""
     options, stop = {"name": data, **locals()}, _listen()
-    from gecnn.cluster.crew import with_workers
+    from gecnn.commands.evolve import run
 
-    def as_master(pool: "Pool") -> None:
-        from gecnn.evolution import Request, lead
-        from gecnn.progress import open_display
-        from gecnn.results.status import render
-        from gecnn.results.summary import summarise
-
-        with open_display() as display:
-            record = lead(Request(experiment, _settings(**options), checkpoint), pool, stop, display)
-        log(f"\n{render(summarise(record))}")
-
-    with_workers(as_master, stop)
+    run(experiment, _settings(**options), checkpoint, stop)
 
 
 @app.command()
 def status(checkpoint: Stored = CHECKPOINT, as_json: Json = False) -> None:
     """Show progress, the best networks, failures and test results. Safe during a search."""
-    from gecnn.checkpoint.file import load
-    from gecnn.results.status import render
-    from gecnn.results.summary import summarise
+    from gecnn.commands.status import run
 
-    summary = summarise(load(checkpoint))
-    print(json.dumps(summary, indent=2) if as_json else render(summary))
+    run(checkpoint, as_json)
 
 
 @app.command()
 def history(checkpoint: Stored = CHECKPOINT, as_json: Json = False) -> None:
     """Print one row per candidate, as CSV or JSON lines."""
-    from gecnn.checkpoint.file import load
-    from gecnn.results.history import write_csv, write_json
+    from gecnn.commands.history import run
 
-    (write_json if as_json else write_csv)(load(checkpoint), sys.stdout)
+    run(checkpoint, as_json)
 
 
 @app.command()
@@ -152,18 +133,9 @@ def decode(
     as_json: Json = False,
 ) -> None:
     """Show the network that a genome stands for."""
-    from gecnn.grammar.bnf import load_grammar
-    from gecnn.grammar.mapping import parse_genome, read_genomes
-    from gecnn.network.vocabulary import check_vocabulary
-    from gecnn.results import decoding
-    from gecnn.search.space import NetworkSpace, express
+    from gecnn.commands.decode import run
 
-    space = NetworkSpace(load_grammar(grammar), decoding.parse_image(image), classes)
-    check_vocabulary(space.grammar)
-    show = decoding.as_json if as_json else decoding.as_table if genome else decoding.as_line
-    genomes = [parse_genome(" ".join(genome))] if genome else read_genomes(_standard_input())
-    for codons in genomes:
-        print(show(express(space, codons)))
+    run(grammar, genome or [], image, classes, as_json)
 
 
 @app.command()
@@ -174,10 +146,9 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Find a grammar's errors, and describe the networks that it holds."""
-    from gecnn.results import checking, decoding
+    from gecnn.commands.check import run
 
-    findings = checking.survey(grammar, decoding.parse_image(image), classes)
-    print(json.dumps(findings, indent=2) if as_json else checking.render(findings))
+    run(grammar, image, classes, as_json)
 
 
 @app.command()
@@ -188,14 +159,9 @@ def report(
     output: Annotated[Path, Option(help="The HTML file to write.")] = Path("report.html"),
 ) -> None:
     """Write a page about a search that works offline. Safe during a search."""
-    from gecnn.report import write_report
+    from gecnn.commands.report import run
 
-    write_report(checkpoints or [CHECKPOINT], output)
-    print(f"wrote {output}")
-
-
-def _standard_input() -> io.TextIOWrapper:
-    return io.TextIOWrapper(sys.stdin.buffer, encoding="utf-8-sig", errors="replace")
+    run(checkpoints or [CHECKPOINT], output)
 
 
 @app.command()
@@ -213,23 +179,9 @@ def train(
 ) -> None:
     """Train one network, and print its validation and test accuracy."""
     options, stop = {"name": data, **locals()}, _listen()
-    from gecnn.cluster.crew import with_workers
-    from gecnn.experiment import make_experiment
-    from gecnn.progress import Log, Silence
-    from gecnn.single import Single
+    from gecnn.commands.train import run
 
-    def as_master(pool: "Pool") -> None:
-        experiment = make_experiment(_settings(**options))
-        result, balanced = Single(pool, stop, Silence() if as_json else Log()).train(
-            " ".join(network), experiment
-        )
-        names = "fitness", "test", "balanced_test", "curve", "seconds", "platform"
-        fields = {name: getattr(result, name) for name in names}
-        kind, test = ("Balanced accuracy", result.balanced_test) if balanced else ("Accuracy", result.test)
-        text = f"{kind}: validation {result.fitness:.2%}, test {test:.2%} ({result.seconds:.1f} s)"
-        print(json.dumps(fields) if as_json else text)
-
-    with_workers(as_master, stop)
+    run(" ".join(network), _settings(**options), as_json, stop)
 
 
 @app.command()
@@ -246,22 +198,10 @@ def export(
 ) -> None:
     """Write the winner as model.py, safetensors weights and ONNX, with its preprocessing and classes."""
     stop = _listen()
-    from gecnn.cluster.crew import with_workers
-    from gecnn.export import exporting
-    from gecnn.progress import Log
-    from gecnn.single import Single
+    from gecnn.commands.export import run
 
-    def as_master(pool: "Pool") -> None:
-        settings = _settings(None, name=data, data_dir=data_dir, device=device)
-        settings |= {} if epochs is None else {"final.epochs": epochs}
-        order = exporting.Order(checkpoint, output, candidate, settings)
-        model = exporting.export(order, Single(pool, stop, Log()))
-        scores = f"{model.test_accuracy:.2%}"
-        if model.balanced_test_accuracy is not None:
-            scores += f" ({model.balanced_test_accuracy:.2%} with all classes weighted alike)"
-        log(f"wrote {output}: {model.parameters:,} parameters, test accuracy {scores}")
-
-    with_workers(as_master, stop)
+    settings = _settings(None, name=data, data_dir=data_dir, device=device)
+    run(checkpoint, output, candidate, settings | ({} if epochs is None else {"final.epochs": epochs}), stop)
 
 
 @app.command()
@@ -270,9 +210,9 @@ def predict(
     images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
 ) -> None:
     """Label images, as CSV: path, label, confidence."""
-    from gecnn.export import predicting
+    from gecnn.commands.predict import run
 
-    predicting.predict(model, images, sys.stdout)
+    run(model, images)
 
 
 @app.command("data")
@@ -284,23 +224,18 @@ def fetch(
 ) -> None:
     """Fetch and prepare a data set, and show what was understood."""
     options = dict(locals())
-    from gecnn.data.overview import overview
-    from gecnn.experiment import make_experiment
+    from gecnn.commands.data import run
 
-    experiment = make_experiment(_settings(**options))
-    print(overview(experiment.data, experiment.cluster.data_dir))
+    run(_settings(**options))
 
 
 @app.command()
 def doctor(data_dir: DataDir = None, device: Device = None, checkpoint: Checkpoint = CHECKPOINT) -> None:
     """Check MPI, each rank's GPU and the folders, alone or under the launcher of a search."""
     stop = _listen()
-    from gecnn.cluster.crew import with_workers
-    from gecnn.doctor import examine
-    from gecnn.experiment import make_experiment
+    from gecnn.commands.doctor import run
 
-    settings = _settings(None, data_dir=data_dir, device=device)
-    with_workers(lambda pool: examine(make_experiment(settings), checkpoint, pool, stop), stop)
+    run(_settings(None, data_dir=data_dir, device=device), checkpoint, stop)
 
 
 def main() -> None:

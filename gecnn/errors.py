@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable
 from pathlib import Path
 
-MAX_FAULTS = 20  # in one message
+MAX_ERRORS = 20  # in one message
 
 
 class GecnnError(Exception):

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from gecnn.experiment import Experiment
+from gecnn.config.experiment import Experiment
 from gecnn.grammar.mapping import Genome
 
-Bars = tuple[tuple[int, float], ...]  # (epoch, the best validation accuracy so far needed to go on)
+Thresholds = tuple[tuple[int, float], ...]  # (epoch, the best validation accuracy so far needed to go on)
 Confusion = tuple[tuple[int, int, int], ...]  # (true class, predicted class, images), where there are any
 
 
 class Outcome(StrEnum):
     OK = "ok"
-    STOPPED = "stopped"  # fell short of a bar
+    STOPPED = "stopped"  # fell short of a threshold
     DIVERGED = "diverged"
     FAILED = "failed"  # out of memory, crashed or hung
     UNMAPPED = "unmapped"
@@ -64,7 +64,7 @@ class Result:
         return sum(shares) / len(sizes) if sizes else None
 
     @property
-    def standing(self) -> tuple[int, float]:
+    def rank_key(self) -> tuple[int, float]:
         """Higher is better. A stopped candidate never outranks a finished one."""
         if self.fitness is None:
             return 0, 0.0
@@ -92,7 +92,7 @@ class Candidate(Trial):
     flops: int = 0
     original: int | None = None  # the earlier candidate with this network, whose result it takes
     events: int = 0  # how many events of the search clock came before its breeding
-    bars: Bars = ()
+    thresholds: Thresholds = ()
 
     @property
     def trained(self) -> bool:
@@ -100,14 +100,14 @@ class Candidate(Trial):
         return self.original is None and not (self.result and self.result.outcome in INVALID)
 
     @property
-    def contends(self) -> bool:
+    def can_win(self) -> bool:
         """Whether it can win: it was trained to the end, and is no repeat."""
         return self.original is None and self.result is not None and self.result.outcome is Outcome.OK
 
     @property
-    def standing(self) -> tuple[int, float, int]:
+    def rank_key(self) -> tuple[int, float, int]:
         """As a result's, with the earlier candidate ahead on a tie."""
-        return *(self.result.standing if self.result else (0, 0.0)), -self.index
+        return *(self.result.rank_key if self.result else (0, 0.0)), -self.index
 
 
 @dataclass(slots=True, kw_only=True)
@@ -147,6 +147,12 @@ class Record:
     seconds: float = 0.0  # over all resumes
     cutoff: int | None = None  # the evaluations per run at which search.hours ended the search
     bits: int = 16  # of which the data's 16-bit pixels kept the upper 8
+    written_by: str = field(default="", compare=False)  # the versions of the program that saved it
+
+    @property
+    def has_fitness_function(self) -> bool:
+        """Whether a function of the user's scores the candidates, in place of training."""
+        return not self.image
 
     @property
     def budget(self) -> int:

@@ -15,10 +15,10 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from gecnn.network.assembly import assemble
+from gecnn.training.batches import Batch
 from gecnn.training.fused_learner import FusedLearner
 from gecnn.training.paper import PaperLearner
-from gecnn.training.sweep import Batch
-from tests.trainers import course
+from tests.trainers import train_context
 
 NETWORKS = {
     "Conv2D 64 3 relu, Conv2D 64 3, MaxPool2D 2, AvgPool2D 2, Dropout 0.5, Dense 10": FusedLearner,
@@ -45,7 +45,10 @@ if __name__ == "__main__":
         )
     )
     JITFunction.run = compile_instead
-    images, lessons = torch.zeros(2, 16, 16, 3, dtype=torch.bfloat16), course((16, 16, 3), torch.bfloat16)
+    images, context = (
+        torch.zeros(2, 16, 16, 3, dtype=torch.bfloat16),
+        train_context((16, 16, 3), torch.bfloat16),
+    )
     for text, kind in NETWORKS.items():
-        learner = kind(assemble([text], (16, 16, 3), 10), replace(lessons, kernels=True), torch.Generator())
+        learner = kind(assemble([text], (16, 16, 3), 10), replace(context, kernels=True), torch.Generator())
         learner.step(Batch(images.permute(0, 3, 1, 2), torch.arange(2), None))

@@ -138,7 +138,7 @@ class Site:
         folder.mkdir(exist_ok=True)
         (folder / "sitecustomize.py").write_text(
             "import os, psutil, signal, sys, time\n"
-            "trainer = 'gecnn.cluster.child' in ' '.join(sys.orig_argv)\n"
+            "trainer = 'gecnn.training.process' in ' '.join(sys.orig_argv)\n"
             "_env = psutil.Process(os.getppid()).environ() if trainer else os.environ\n"
             "rank = int(_env.get('PMI_RANK') or _env.get('OMPI_COMM_WORLD_RANK', 0))\n"
             f"if {where}:\n{textwrap.indent(textwrap.dedent(code), '    ')}\n"
@@ -153,7 +153,7 @@ class Site:
                 env = process.environ()
                 if env.get(MARK) == str(self.folder):
                     rank = env.get("PMI_RANK") or env.get("OMPI_COMM_WORLD_RANK")
-                    trainer = "gecnn.cluster.child" in " ".join(process.cmdline())
+                    trainer = "gecnn.training.process" in " ".join(process.cmdline())
                     found.append(Member(process.pid, int(rank) if rank else None, trainer))
         return sorted(found, key=lambda member: member.pid)
 

@@ -4,9 +4,9 @@ import numpy as np
 from PIL import Image
 from safetensors.numpy import load_file
 
+from gecnn.config.experiment import Data
 from gecnn.data.prepared import SPLITS, read_header
 from gecnn.data.sources import prepare
-from gecnn.experiment import Data
 
 NAMES = ("bird", "cat", "dog")
 COLOUR = np.random.default_rng(0).integers(256, size=(60, 8, 6, 3), dtype="u1")

@@ -10,7 +10,7 @@ from benchmarks.speed.case import Timing, scale
 from benchmarks.speed.contenders import GECNN, PEERS, Contender, run
 from benchmarks.speed.families import SHAPES, Size, draw, make_case, subset
 from benchmarks.speed.table import table
-from gecnn.training.sweep import Sweep
+from gecnn.training.batches import BatchRunner
 
 SMALL = Size(networks=2, compiled=1, images=640, max_flops=4e7, sample_epochs=2, sample_steps=2)
 
@@ -50,13 +50,13 @@ def test_gecnn_and_its_peers_take_the_same_batches(family, monkeypatch):
 
 
 def test_a_whole_training_takes_every_step_and_no_validation(monkeypatch):
-    sizes, run_part = [], Sweep.run
+    sizes, run_part = [], BatchRunner.run
 
-    def counted(sweep, part):
-        sizes.append(len(sweep.parts[part]))
-        run_part(sweep, part)
+    def counted(runner, part):
+        sizes.append(len(runner.parts[part]))
+        run_part(runner, part)
 
-    monkeypatch.setattr(Sweep, "run", counted)
+    monkeypatch.setattr(BatchRunner, "run", counted)
     assert not gecnn_trainer.whole(small_case("shallow")).scaled
     assert sum(sizes) == 3 * 5 * 4
 

@@ -50,10 +50,10 @@ def results_in(checkpoint, _content):
     }
 
 
-def essence(record):
+def reproducible_part(record):
     timeless = {"seconds": 0, "started": 0, "ended": 0, "worker": ""}
     retrainings = [(again.index, replace(again.result, **timeless)) for again in record.retrainings]
-    curves = [(c.result.curve, c.bars) for c in record.candidates]
+    curves = [(c.result.curve, c.thresholds) for c in record.candidates]
     return [row(c) for c in record.candidates], curves, record.populations, retrainings
 
 
@@ -114,7 +114,7 @@ def test_kills_at_random_moments_lose_nothing_and_change_nothing(tmp_path, engin
                     process = None
                 known = check(site, known)
             check(site, known)
-            assert essence(site.record()) == essence(reference)
+            assert reproducible_part(site.record()) == reproducible_part(reference)
             files = [file.name for file in site.folder.glob("checkpoint.h5.files/*")]
             assert not [name for name in files if name.startswith("state") or name.endswith(".partial")]
         print(

@@ -8,6 +8,7 @@ from random import Random
 
 import pytest
 
+from gecnn.commands.check import render, survey
 from gecnn.errors import InputError, nearest
 from gecnn.grammar import uses
 from gecnn.grammar.bnf import load_grammar, parse_grammar
@@ -16,7 +17,6 @@ from gecnn.grammar.mapping import derive
 from gecnn.network.assembly import BadShape, assemble
 from gecnn.network.reading import VOCABULARY
 from gecnn.network.vocabulary import check_vocabulary
-from gecnn.results.checking import render, survey
 from gecnn.search.space import NetworkSpace, express
 from tests.networks import ANY
 from tests.support import gecnn, refused

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from gecnn.experiment import make_experiment
+from gecnn.config.experiment import make_experiment
 from gecnn.grammar.bnf import parse_grammar
 from gecnn.records import Outcome, Result
 from gecnn.search.clock import Run
@@ -114,7 +114,7 @@ def at_the_rungs():
 
 
 def test_bars_are_fixed_at_breeding_from_the_results_that_the_clock_has_taken():
-    assert [bool(candidate.bars) for candidate in at_the_rungs().candidates] == [False] * 3 + [True] * 2
+    assert [bool(candidate.thresholds) for candidate in at_the_rungs().candidates] == [False] * 3 + [True] * 2
 
 
 def test_a_stopped_candidate_frees_its_lane_at_its_rung():

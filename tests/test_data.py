@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
+from gecnn.config.experiment import Data
 from gecnn.data.formats import CIFAR_BATCHES
 from gecnn.data.prepared import read_header
 from gecnn.data.sources import prepare
 from gecnn.data.standard import SOURCES, find_files
 from gecnn.errors import InputError
-from gecnn.experiment import Data
 
 RANDOM = np.random.default_rng(0)
 PIXELS, LABELS = (

@@ -5,10 +5,10 @@ import h5py
 import numpy as np
 import pytest
 
+from gecnn.config.experiment import Data
 from gecnn.data import archives
 from gecnn.data.sources import prepare
 from gecnn.errors import InputError
-from gecnn.experiment import Data
 from tests.pictures import COLOUR, GREY, LABELS, NAMES, NUMBERS, Prepared, pairs, write_folder
 
 

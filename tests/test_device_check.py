@@ -6,13 +6,13 @@ from dataclasses import replace
 import pytest
 import torch
 
+from gecnn.cluster.messages import Attempt, Finished, Notice
 from gecnn.records import Outcome
 from gecnn.training import kernel_check, training_check
 from gecnn.training.device import open_device
 from gecnn.training.device_check import DeviceCheck, check_device
-from gecnn.training.fallback import GRAPHS, KERNELS, Attempt, Fallbacks
+from gecnn.training.fallback import GRAPHS, KERNELS, Fallbacks
 from gecnn.training.fused_learner import FusedLearner
-from gecnn.training.job import Finished, Job, Notice
 from gecnn.training.kernel_check import CASES, compare_kernel
 from gecnn.training.kernels import adam, dropout, loss, normalisation, patches, stem, sums, tail
 from gecnn.training.modern import ModernLearner
@@ -21,7 +21,14 @@ from gecnn.training.paper import PaperLearner
 from gecnn.training.trainer import Trainer
 from gecnn.training.training_check import compare_graphs, compare_learner
 from tests import interpreter, mock_cuda
-from tests.trainers import DROPOUT, essence, make_setup, patterns, results
+from tests.trainers import (
+    DROPOUT,
+    make_setup,
+    new_job,
+    patterns,
+    reproducible_part,
+    results,
+)
 
 cuda, bfloat16_device = mock_cuda.cuda, interpreter.bfloat16_device  # fixtures
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter computes masked lanes too
@@ -155,7 +162,7 @@ def test_faulty_kernels_are_left_out_and_fail_doctor(recipe, sabotage, reason, w
     device, [notice] = check_device(with_kernels, recipe, Fallbacks())
     assert device == replace(with_kernels, kernels=False, platform="Mock GPU, without Triton kernels")
     assert notice.text.startswith("training without Triton kernels") and reason in notice.text
-    verdict = DeviceCheck(True).evaluate(Job(0, recipe, 0, 1))
+    verdict = DeviceCheck(True).evaluate(new_job(0, "", 0, 1, recipe=recipe))
     assert verdict.outcome is Outcome.FAILED and reason in verdict.reason
 
 
@@ -207,7 +214,7 @@ def test_a_graph_that_differs_from_its_steps_fails(recipe, fault, cuda, monkeypa
 
 def test_a_trainer_with_faulty_graphs_says_so_once_and_gives_the_same_weights(cuda, tmp_path, monkeypatch):
     setup = make_setup(tmp_path, splits=[patterns(count, count) for count in (75, 20, 8)])
-    job = Job(0, DROPOUT, 1, 2, keep_weights=True)
+    job = new_job(0, DROPOUT, 1, 2, keep_weights=True)
     with monkeypatch.context() as unchecked:
         unchecked.setattr("gecnn.training.trainer.check_device", lambda device, *_: (device, []))
         (expected,) = results(Trainer(setup, True), job)
@@ -219,5 +226,5 @@ def test_a_trainer_with_faulty_graphs_says_so_once_and_gives_the_same_weights(cu
     [notice], [done] = ([each for each in reports if isinstance(each, kind)] for kind in (Notice, Finished))
     assert notice.text.startswith("training without CUDA graphs, which is slower: a training in graphs is")
     assert done.result.platform == "Mock GPU, without CUDA graphs"
-    assert essence(done.result) == essence(expected)
-    assert DeviceCheck(True).evaluate(Job(0, "paper", 0, 1)).outcome is Outcome.FAILED
+    assert reproducible_part(done.result) == reproducible_part(expected)
+    assert DeviceCheck(True).evaluate(new_job(0, "", 0, 1)).outcome is Outcome.FAILED

@@ -12,7 +12,7 @@ from random import Random
 
 import pytest
 
-from gecnn.experiment import Ge, make_experiment
+from gecnn.config.experiment import Ge, make_experiment
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.records import Candidate, Outcome, Result
 from gecnn.search import ge
@@ -44,7 +44,7 @@ def train(candidate):
     level = rng.uniform(0.2, 0.8)
     curve = tuple(level * (1 - 0.5**epoch) for epoch in range(1, EPOCHS + 1))
     last, outcome = (rng.randrange(4), Outcome.DIVERGED) if rng.random() < 0.1 else (EPOCHS, Outcome.OK)
-    for epoch, bar in candidate.bars:
+    for epoch, bar in candidate.thresholds:
         if epoch <= last and curve[epoch - 1] < bar:
             return Result(Outcome.STOPPED, curve[epoch - 1], curve[:epoch])
     return Result(outcome, curve[-1] if outcome is Outcome.OK else None, curve[:last])
@@ -70,7 +70,7 @@ def finish(run, budget, timing=None, snapshots=None):
 
 
 def history(run):
-    return [(c.genome, c.parents, c.operators, c.events, c.bars, c.result) for c in run.candidates]
+    return [(c.genome, c.parents, c.operators, c.events, c.thresholds, c.result) for c in run.candidates]
 
 
 @cache

@@ -2,7 +2,7 @@ from itertools import combinations, product
 
 import torch
 
-from gecnn.experiment import make_experiment
+from gecnn.config.experiment import make_experiment
 from gecnn.grammar.bnf import load_grammar
 from gecnn.network.assembly import BadShape, assemble
 from gecnn.network.equivalence import functional_key

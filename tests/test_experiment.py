@@ -1,8 +1,8 @@
 import pytest
 
-from gecnn.configuration import load_experiment, parse_assignments
+from gecnn.config.experiment import make_experiment, override
+from gecnn.config.loading import load_experiment, parse_assignments
 from gecnn.errors import InputError
-from gecnn.experiment import make_experiment, override
 
 
 @pytest.mark.parametrize("name", ["mnist", "cifar10"])

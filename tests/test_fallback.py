@@ -3,12 +3,11 @@
 from contextlib import closing
 from pathlib import Path
 
-from gecnn.cluster.messages import Retired, Start
+from gecnn.cluster.messages import Finished, Notice, Retired, Start
 from gecnn.cluster.supervisor import Supervisor
 from gecnn.records import Outcome
-from gecnn.training.job import Finished, Job, Notice
 from tests import jobs
-from tests.trainers import make_setup, patterns
+from tests.trainers import make_setup, new_job, patterns
 
 site = jobs.site  # fixture
 FAULTY_GPU = f"""
@@ -33,9 +32,9 @@ def test_each_crash_costs_only_the_feature_that_was_being_tried(site, monkeypatc
         return sum(isinstance(each, Finished) for each in news) == 2 or Retired in map(type, news)
 
     with closing(Supervisor()) as supervisor:
-        supervisor.obey(Start(make_setup(site.folder, splits=[patterns(40, 0)] * 3), "0"))
+        supervisor.handle(Start(make_setup(site.folder, splits=[patterns(40, 0)] * 3), "0"))
         for key, text in enumerate(["Dense 7, Dense 4", "Dense 4"]):
-            supervisor.obey(Job(key, text, 0, 1))
+            supervisor.handle(new_job(key, text, 0, 1))
         jobs.until(settled, "both results")
     results = [(each.result.outcome, each.result.platform) for each in news if isinstance(each, Finished)]
     assert results == [(Outcome.OK, "Mock GPU, without Triton kernels")] * 2

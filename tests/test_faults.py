@@ -18,9 +18,9 @@ site, gpus = jobs.site, jobs.gpus  # fixtures
 
 WORDS = ["a", "bb", "wait", "cccc"]
 IMPATIENT = {"cluster.hang_seconds": 10}
-SHORT_START = "import gecnn.cluster.mpi; gecnn.cluster.mpi.FIRST_PATIENCE = 6"
+SHORT_START = "import gecnn.cluster.mpi; gecnn.cluster.mpi.START_TIMEOUT = 6"
 # With the imports and MPI_Init behind them, the ranks are level however loaded the machine is.
-LEVEL = "import gecnn.api, gecnn.cli, gecnn.single, gecnn.cluster.mpi; gecnn.cluster.mpi.join()"
+LEVEL = "import gecnn.api, gecnn.cli, gecnn.runner.single, gecnn.cluster.mpi; gecnn.cluster.mpi.join()"
 
 
 def over(site, *units):
@@ -102,12 +102,12 @@ from gecnn.training.trainer import Trainer
 
 begin, advance = Trainer.__init__, Trainer.advance
 
-def with_slots_on_the_cpu(trainer, setup, gpu):
+def with_slots_on_the_cpu(trainer, setup, gpu, **_):
     begin(trainer, setup, False)
-    trainer.free = [Slot() for _ in range(setup.experiment.cluster.slots)]
+    trainer.free = [Slot() for _ in range(setup.cluster.slots)]
 
 def with_room_for_two(trainer):
-    if len(trainer.occupants) > 2:
+    if len(trainer.active) > 2:
         open("ran out", "w").close()
         raise torch.OutOfMemoryError("CUDA out of memory")
     return advance(trainer)
@@ -162,8 +162,8 @@ def test_a_worker_that_cannot_start_a_process_retires(site):
 
 def test_a_trainers_disk_error_is_not_held_against_the_candidate(site):
     code = """
-    from gecnn.training.scorer import Scorer
-    Scorer.advance = lambda _: open("/dev/full", "wb", buffering=0).write(b"kernel")
+    from gecnn.training.fitness import FitnessEvaluator
+    FitnessEvaluator.advance = lambda _: open("/dev/full", "wb", buffering=0).write(b"kernel")
     """
     done = site.finish(site.score(WORDS, launcher=mpich(2), env=site.inject(code, "trainer")), status=1)
     assert "no worker is left" in done.stderr and not site.results()
@@ -243,8 +243,8 @@ def test_a_stopped_rank_ends_the_job(site, launch, rank):
     [
         (mpich, 1, "gecnn.cluster.placement.visible_gpus"),
         (openmpi, 0, "socket.gethostname"),
-        (mpich, 0, "gecnn.search.campaign.Campaign.note_result"),
-        (openmpi, 2, "gecnn.cluster.supervisor.Supervisor._hear"),
+        (mpich, 0, "gecnn.search.controller.SearchController.note_result"),
+        (openmpi, 2, "gecnn.cluster.supervisor.Supervisor._handle_report"),
     ],
 )
 def test_an_exception_on_one_rank_ends_the_job(site, launch, rank, where):
@@ -272,7 +272,8 @@ def test_a_rank_that_never_reaches_mpi_ends_the_job(site, launch, fault):
 
 
 @pytest.mark.parametrize(
-    ("rank", "module", "function"), [(0, "checkpoint.file", "claim"), (1, "cluster.mpi", "take_seat")]
+    ("rank", "module", "function"),
+    [(0, "checkpoint.file", "lock_checkpoint"), (1, "cluster.mpi", "place_worker")],
 )
 def test_a_rank_that_stops_before_the_roll_call_ends_the_job(site, rank, module, function):
     stop = f"gecnn.{module}.{function} = lambda *_: signal.raise_signal(signal.SIGSTOP)"
@@ -283,18 +284,19 @@ def test_a_rank_that_stops_before_the_roll_call_ends_the_job(site, rank, module,
 
 def test_neither_a_master_that_is_slow_to_get_the_data_nor_a_rank_without_work_seems_dead(site):
     code = f"""
-    {LEVEL}; {SHORT_START}; gecnn.cluster.mpi.LEAST_PATIENCE = 6
-    from gecnn.single import Crew, prepare
-    dispatch = Crew.dispatch
+    {LEVEL}; {SHORT_START}; gecnn.cluster.mpi.MIN_TIMEOUT = 6
+    from gecnn.cluster.scheduler import Scheduler
+    from gecnn.runner.dataset import prepare
+    dispatch = Scheduler.dispatch
 
-    def idle_first(crew):
+    def idle_first(scheduler):
         until = time.monotonic() + 7
         while time.monotonic() < until:
-            list(crew.receive(0.1))
-        dispatch(crew)
+            list(scheduler.receive(0.1))
+        dispatch(scheduler)
 
-    gecnn.single.prepare = lambda *arguments: time.sleep(7) or prepare(*arguments)
-    Crew.dispatch = idle_first
+    gecnn.runner.dataset.prepare = lambda *arguments: time.sleep(7) or prepare(*arguments)
+    Scheduler.dispatch = idle_first
     """
     options = "--epochs", 1, "--device", "cpu", "--set", "cluster.hang_seconds=6", "--json"
     env = site.inject(code, "not trainer")
@@ -304,8 +306,8 @@ def test_neither_a_master_that_is_slow_to_get_the_data_nor_a_rank_without_work_s
 
 def test_a_record_that_an_exception_left_half_changed_is_not_saved(site):
     code = """
-    from gecnn.search.campaign import Campaign
-    Campaign.note_result = lambda campaign, *_: campaign.runs[0].candidates.pop(0).no_such_field
+    from gecnn.search.controller import SearchController
+    SearchController.note_result = lambda campaign, *_: campaign.runs[0].candidates.pop(0).no_such_field
     """
     site.open_gate()
     assert "no_such_field" in site.finish(site.score(WORDS, env=site.inject(code, "not trainer")), 1).stderr

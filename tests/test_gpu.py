@@ -1,7 +1,6 @@
 """What only a real GPU can show. `make gpu-check` runs these."""
 
 import json
-from dataclasses import replace
 
 import pytest
 import torch
@@ -10,11 +9,20 @@ from gecnn.records import Outcome
 from gecnn.training.device import open_device
 from gecnn.training.device_check import check_device
 from gecnn.training.fallback import Fallbacks
-from gecnn.training.job import Job
 from gecnn.training.slots import CudaSlot, Slot
 from gecnn.training.trainer import Trainer
 from tests.support import gecnn, history
-from tests.trainers import DROPOUT, EVERYTHING, essence, in_pieces, make_setup, results
+from tests.trainers import (
+    DROPOUT,
+    EVERYTHING,
+    MODERN,
+    changed,
+    in_pieces,
+    make_setup,
+    new_job,
+    reproducible_part,
+    results,
+)
 
 pytestmark = pytest.mark.gpu
 both_paths = pytest.mark.parametrize("plain", [False, True], ids=["kernels", "float32"])
@@ -25,7 +33,7 @@ ODD = [
     "Dropout 0.1, Conv2D 16 3x3 relu, Dense 4",
     "Dense 4",
 ]
-JOBS = [Job(key, ODD[key % 5], key, 6, test=True, keep_weights=True) for key in range(10)]
+JOBS = [new_job(key, ODD[key % 5], key, 6, test=True, keep_weights=True) for key in range(10)]
 
 
 @pytest.mark.parametrize("recipe", ["paper", "modern"])
@@ -37,8 +45,8 @@ def test_the_device_keeps_its_kernels_and_graphs(recipe):
 @both_paths
 def test_results_depend_neither_on_slots_nor_on_order(tmp_path, plain):
     together = results(Trainer(make_setup(tmp_path), True, plain), *JOBS)
-    alone = results(Trainer(make_setup(tmp_path, {"cluster.slots": 1}), True, plain), *JOBS[::-1])[::-1]
-    assert list(map(essence, together)) == list(map(essence, alone))
+    alone = results(Trainer(make_setup(tmp_path, slots=1), True, plain), *JOBS[::-1])[::-1]
+    assert list(map(reproducible_part, together)) == list(map(reproducible_part, alone))
     assert len({result.weights for result in together}) == len(JOBS)
     assert sum(result.test for result in together) / len(JOBS) > 0.45  # chance is 0.25
 
@@ -47,41 +55,39 @@ def test_results_depend_neither_on_slots_nor_on_order(tmp_path, plain):
 def test_a_graph_does_what_its_steps_do(tmp_path, plain, monkeypatch):
     replayed = results(Trainer(make_setup(tmp_path), True, plain), *JOBS[:5])
     monkeypatch.setattr(CudaSlot, "compile", Slot.compile)
-    assert list(map(essence, results(Trainer(make_setup(tmp_path), True, plain), *JOBS[:5]))) == list(
-        map(essence, replayed)
-    )
+    assert list(
+        map(reproducible_part, results(Trainer(make_setup(tmp_path), True, plain), *JOBS[:5]))
+    ) == list(map(reproducible_part, replayed))
 
 
 @both_paths
 def test_a_training_in_pieces_ends_with_the_same_weights(tmp_path, plain):
-    setup = make_setup(tmp_path, {"cluster.slots": 1})
+    setup = make_setup(tmp_path, slots=1)
     result, pieces = in_pieces(setup, JOBS[0], True, plain, turns=4)
     assert pieces > 5
-    assert essence(result) == essence(results(Trainer(setup, True, plain), JOBS[0])[0])
+    assert reproducible_part(result) == reproducible_part(results(Trainer(setup, True, plain), JOBS[0])[0])
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"training.recipe": "modern", "training.augmentation": "full", "training.flips": True}]
-)
+@pytest.mark.parametrize("settings", [{}, {**MODERN, "augmentation": "full", "flips": True}])
 def test_modern_layers_depend_neither_on_slots_nor_on_graphs_nor_on_pieces(tmp_path, settings, monkeypatch):
-    jobs = [replace(job, source=EVERYTHING) for job in JOBS[:4]]
-    together = list(map(essence, results(Trainer(make_setup(tmp_path, settings), True), *jobs)))
-    alone = make_setup(tmp_path, {**settings, "cluster.slots": 1})
-    assert essence(in_pieces(alone, jobs[0], True, turns=4)[0]) == together[0]
+    jobs = [changed(job, network=EVERYTHING, **settings) for job in JOBS[:4]]
+    together = list(map(reproducible_part, results(Trainer(make_setup(tmp_path), True), *jobs)))
+    alone = make_setup(tmp_path, slots=1)
+    assert reproducible_part(in_pieces(alone, jobs[0], True, turns=4)[0]) == together[0]
     monkeypatch.setattr(CudaSlot, "compile", Slot.compile)
-    assert list(map(essence, results(Trainer(alone, True), *jobs))) == together
+    assert list(map(reproducible_part, results(Trainer(alone, True), *jobs))) == together
     assert {outcome for outcome, *_ in together} == {Outcome.OK}
 
 
 def test_a_nan_loss_is_noticed(tmp_path):
-    (result,) = results(Trainer(make_setup(tmp_path, {"training.learning_rate": 1e30}), True), JOBS[1])
+    (result,) = results(Trainer(make_setup(tmp_path), True), changed(JOBS[1], learning_rate=1e30))
     assert (result.outcome, result.fitness) == (Outcome.DIVERGED, None)
 
 
 def test_memory_levels_off(tmp_path):
     trainer, held = Trainer(make_setup(tmp_path), True), []
     for _ in range(3):
-        results(trainer, *(replace(JOBS[key % 5], key=key, epochs=1) for key in range(60)))
+        results(trainer, *(changed(JOBS[key % 5], key=key, epochs=1) for key in range(60)))
         held.append(torch.cuda.memory_allocated())
     assert held[2] < held[1] + 2**22
 
@@ -91,7 +97,7 @@ def test_releasing_the_pools_frees_their_memory_and_changes_no_result(tmp_path):
     kept = results(trainer, *JOBS)
     torch.cuda.empty_cache()
     held, trainer.budget = torch.cuda.memory_reserved(), 0
-    assert list(map(essence, results(trainer, *JOBS))) == list(map(essence, kept))
+    assert list(map(reproducible_part, results(trainer, *JOBS))) == list(map(reproducible_part, kept))
     torch.cuda.empty_cache()
     assert torch.cuda.memory_reserved() < held
 

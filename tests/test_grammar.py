@@ -7,12 +7,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from gecnn.errors import InputError
-from gecnn.grammar import parsing
+from gecnn.grammar import reverse_mapping
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.grammar.dialects import translate
 from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import derive, parse_genome, read_genomes
-from gecnn.grammar.parsing import find_genome
+from gecnn.grammar.reverse_mapping import find_genome
 from gecnn.grammar.rules import Grammar, Rule
 from gecnn.search.space import NetworkSpace, express
 from tests.support import gecnn, refused
@@ -293,6 +293,6 @@ def test_a_genome_has_a_limit_also_on_a_line_without_end():
 
 
 def test_the_search_for_a_genome_gives_up_at_its_limit(monkeypatch):
-    monkeypatch.setattr(parsing, "MAX_STEPS", 1000)
+    monkeypatch.setattr(reverse_mapping, "MAX_STEPS", 1000)
     with pytest.raises(InputError, match="limit of 1,000 steps"):
         find_genome(parse_grammar("<s> ::= <s> <s> | x"), 0, lambda n, _: n + 1, lambda n: n == 200)

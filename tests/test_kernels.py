@@ -8,6 +8,8 @@ import torch
 from torch.nn import functional
 
 from gecnn.network.assembly import assemble
+from gecnn.training.batches import Batch
+from gecnn.training.builders import ACTIVATIONS, make, plans
 from gecnn.training.fused import POOLS
 from gecnn.training.fused_learner import FusedLearner
 from gecnn.training.fused_normalisation import ActivatedNormalisation
@@ -23,10 +25,8 @@ from gecnn.training.kernels.tail import Tail, apply_tail
 from gecnn.training.modern import ModernLearner
 from gecnn.training.modules import build, channels_first, channels_last, restore
 from gecnn.training.paper import PaperLearner
-from gecnn.training.plan import ACTIVATIONS, make, plans
-from gecnn.training.sweep import Batch
 from tests.conftest import GPU
-from tests.trainers import course
+from tests.trainers import train_context
 
 DEVICE = "cuda" if GPU else "cpu"
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")  # the interpreter computes masked lanes too
@@ -169,12 +169,12 @@ def test_normalisation_with_its_activation_matches_torch(activation, shape, monk
 @pytest.mark.parametrize(("kind", "recipe"), [(ModernLearner, "modern"), (PaperLearner, "paper")])
 def test_fused_normalisations_train_to_the_weights_of_plain_ones(kind, recipe):
     text = "Conv2D 6 3, BatchNorm, Activation gelu, Residual, Conv2D 9 3 same, BatchNorm, End, Dense 5"
-    network, lessons = assemble([text], (6, 5, 3), 5), course((6, 5, 3), device=DEVICE, recipe=recipe)
+    network, context = assemble([text], (6, 5, 3), 5), train_context((6, 5, 3), device=DEVICE, recipe=recipe)
     plain, fused = (
-        kind(network, replace(lessons, kernels=kernels), torch.Generator(DEVICE).manual_seed(1))
+        kind(network, replace(context, kernels=kernels), torch.Generator(DEVICE).manual_seed(1))
         for kernels in (False, True)
     )
-    images, labels = lessons.statistics.sample(5), torch.arange(5, device=DEVICE)
+    images, labels = context.statistics.sample(5), torch.arange(5, device=DEVICE)
     for learner in plain, fused, plain, fused:
         learner.step(Batch(images, labels, labels))
     assert sum(isinstance(module, ActivatedNormalisation) for module in fused.model.modules()) == 3
@@ -238,9 +238,9 @@ def test_dropout_scales_what_it_keeps_and_draws_anew_each_step(rate):
 )
 def test_a_fused_network_trains_to_the_weights_of_the_plain_one(text, image):
     network = assemble([text], image, classes=5)
-    lessons = course(image, learning_rate=0.01)
-    plain = PaperLearner(network, lessons, torch.Generator(DEVICE).manual_seed(1))
-    fused = FusedLearner(network, lessons, torch.Generator(DEVICE).manual_seed(1))
+    context = train_context(image, learning_rate=0.01)
+    plain = PaperLearner(network, context, torch.Generator(DEVICE).manual_seed(1))
+    fused = FusedLearner(network, context, torch.Generator(DEVICE).manual_seed(1))
     images, labels = channels_first(noise(5, *image).detach()), torch.arange(5, device=DEVICE)
     before = plain.logits(images)
     for learner in plain, fused, plain, fused:

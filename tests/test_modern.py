@@ -1,7 +1,6 @@
 """The modern recipe: its parts against their definitions, and its trainings against the promises."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,35 +10,45 @@ from torch.nn import functional
 from benchmarks.training import make_trainer, train_all
 from gecnn.checkpoint.file import load
 from gecnn.checkpoint.resume import resume
-from gecnn.configuration import load_experiment
-from gecnn.data.prepared import Header
+from gecnn.config.defaults import DataProfile, default_batch, resolve_defaults, resolve_recipe
+from gecnn.config.experiment import make_experiment, override
+from gecnn.config.loading import load_experiment
 from gecnn.errors import InputError
-from gecnn.experiment import make_experiment, override
 from gecnn.grammar.bnf import load_grammar
 from gecnn.network.assembly import assemble
-from gecnn.network.layers import KINDS
+from gecnn.network.layers import LAYER_SPECS
 from gecnn.records import Outcome, Record, Result, Stage
 from gecnn.search.space import NetworkSpace, express
 from gecnn.search.start import start_genomes
-from gecnn.settling import default_batch, resolve_recipe, settle
 from gecnn.training.augmentation import Augmenter
-from gecnn.training.job import Job
+from gecnn.training.batches import Batch
+from gecnn.training.builders import BUILDERS, ModuleSpec
 from gecnn.training.modern import ModernLearner
 from gecnn.training.modules import Normalisation, build, channels_first
 from gecnn.training.muon import Muon
 from gecnn.training.paper import PaperLearner
-from gecnn.training.plan import PLANNERS, Plan
 from gecnn.training.statistics import Statistics
-from gecnn.training.sweep import Batch
 from gecnn.training.trainer import Trainer
 from tests.networks import draw
 from tests.support import gecnn, history, mpich
-from tests.test_campaign import WIDTHS, play, width
-from tests.trainers import DROPOUT, EVERYTHING, course, essence, in_pieces, make_setup, patterns, results
+from tests.test_controller import WIDTHS, play, width
+from tests.trainers import (
+    DROPOUT,
+    EVERYTHING,
+    MODERN,
+    changed,
+    in_pieces,
+    make_setup,
+    new_job,
+    patterns,
+    reproducible_part,
+    results,
+    train_context,
+)
 
-MODERN = {"training.recipe": "modern", "training.batch_size": None}
+SETTINGS = {"training.recipe": "modern"}
 SMALL = [patterns(count, count) for count in (330, 100, 50)]
-JOB = Job(0, EVERYTHING, seed=5, epochs=2, test=True, keep_weights=True)
+JOB = new_job(0, EVERYTHING, seed=5, epochs=2, test=True, keep_weights=True, batch_size=16, **MODERN)
 ZERO = torch.tensor(0)
 
 
@@ -80,7 +89,7 @@ def test_cutmix_shares_the_labels_as_it_shares_the_pixels(step, monkeypatch):
 def test_whitened_patches_are_uncorrelated_and_of_unit_variance():
     images = (torch.rand(200, 8, 8, 1) * 100 + torch.rand(200, 8, 8, 3) * 60 + 40).byte()
     model = build(assemble(["Whitening 2x3, Dense 2"], (8, 8, 3), 2), torch.Generator(), standardised=True)
-    Statistics(images).calibrate(model)
+    Statistics(images).initialise(model)
     standard = model[0](channels_first(images / 255))
     torch.testing.assert_close(
         torch.std_mean(standard, (0, 2, 3)), (torch.ones(3), torch.zeros(3)), atol=1e-3, rtol=0
@@ -115,7 +124,7 @@ def test_the_batch_suits_the_data_and_the_kind_of_device(images, side, on_cpu, o
 
 @pytest.mark.parametrize("grammar", ["modern", "mobile"])
 def test_random_networks_beat_chance(grammar, tmp_path):
-    settings = {"data.train_images": 400, "data.validation_images": 200, **MODERN}
+    settings = {"data.train_images": 400, "data.validation_images": 200, **SETTINGS}
     trainer = make_trainer(str(tmp_path), tmp_path, {"data.name": "fashion-sample", **settings})
     networks = [n.text for n in draw(grammar, (28, 28, 1), 60, 10) if n.flops < 30e6][:2]
     scores = [result.fitness for result in train_all(trainer, networks, 1)[0]]
@@ -127,29 +136,34 @@ def test_a_deep_narrow_network_survives_its_first_large_batches(real_data, tmp_p
     stages = "".join(unit(width, "strides=2") + unit(width, "") * 2 for width in (16, 32, 32))
     text = f"Whitening 2 same Activation relu {stages} GlobalAveragePooling2D Dense 10"
     settings = {"data.name": "mnist", "data.train_images": 12_000, "data.validation_images": 500}
-    trainer = make_trainer(str(real_data), tmp_path, {**settings, **MODERN, "training.batch_size": 1000})
+    trainer = make_trainer(str(real_data), tmp_path, {**settings, **SETTINGS, "training.batch_size": 1000})
     assert train_all(trainer, [text], 1)[0][0].fitness > 0.8
 
 
 @pytest.mark.parametrize("text", [DROPOUT, "Dense 4"])
 def test_networks_without_normalisation_learn_too(text, tmp_path):
-    setup = make_setup(tmp_path, {**MODERN, "training.augmentation": "off"})
-    assert results(Trainer(setup, False), replace(JOB, source=text, epochs=4))[0].fitness > 0.5
+    setup = make_setup(tmp_path)
+    assert (
+        results(
+            Trainer(setup, False), changed(JOB, network=text, epochs=4, augmentation="off", batch_size=26)
+        )[0].fitness
+        > 0.5
+    )
 
 
 def test_a_batch_of_one_image_trains(tmp_path):
-    setup = make_setup(tmp_path, {**MODERN, "training.batch_size": 1}, [patterns(8, 0)] * 3)
-    job = replace(JOB, source="Conv2D 4 3, GlobalMaxPooling2D, BatchNormalization, Dense 4")
+    setup = make_setup(tmp_path, [patterns(8, 0)] * 3)
+    job = changed(JOB, network="Conv2D 4 3, GlobalMaxPooling2D, BatchNormalization, Dense 4", batch_size=1)
     assert results(Trainer(setup, False), job)[0].outcome is Outcome.OK
 
 
 @pytest.mark.parametrize("with_validation", [False, True])
 def test_a_training_in_pieces_ends_with_the_same_weights(tmp_path, with_validation):
-    setup = make_setup(tmp_path, {**MODERN, "training.augmentation": "full", "training.flips": True}, SMALL)
-    job = replace(JOB, with_validation=with_validation)
+    setup = make_setup(tmp_path, SMALL)
+    job = changed(JOB, with_validation=with_validation, augmentation="full", flips=True)
     (whole,), (pieced, pieces) = results(Trainer(setup, False), job), in_pieces(setup, job, False, turns=15)
     assert whole.outcome is Outcome.OK and pieces > 1
-    assert essence(pieced) == essence(whole)
+    assert reproducible_part(pieced) == reproducible_part(whole)
 
 
 @pytest.mark.parametrize(("with_validation", "count"), [(False, 330), (True, 430)])
@@ -160,8 +174,8 @@ def test_only_a_final_training_meets_the_validation_images_and_none_the_test_ima
     monkeypatch.setattr(
         ModernLearner, "step", lambda self, batch: seen.update(batch.images.sum((1, 2, 3)).tolist())
     )
-    job = replace(JOB, source="Dense 4", epochs=9, with_validation=with_validation)
-    (result,) = results(Trainer(make_setup(tmp_path, MODERN, SMALL), False), job)
+    job = changed(JOB, network="Dense 4", epochs=9, with_validation=with_validation)
+    (result,) = results(Trainer(make_setup(tmp_path, SMALL), False), job)
     everything = torch.cat([channels_first(torch.from_numpy(split.images) / 255) for split in SMALL])
     assert seen == set(everything[:count].sum((1, 2, 3)).tolist())
     assert (result.fitness is None, result.curve == ()) == (with_validation,) * 2
@@ -210,11 +224,8 @@ def test_the_recipe_of_one_network_follows_its_layers(layer, recipe):
     assert experiment.training.recipe == recipe
 
 
-def settled(experiment, gpu=False, uneven=False):
-    header = Header(
-        (32, 32, 3), ("a", "b"), dict.fromkeys(("train", "validation", "test"), 9000), "", uneven=uneven
-    )
-    return settle(experiment, header, gpu, lambda text: None)
+def resolved(experiment, gpu=False, uneven=False):
+    return resolve_defaults(experiment, DataProfile((32, 32, 3), 9000, uneven), gpu, lambda text: None)
 
 
 @pytest.mark.parametrize(
@@ -229,7 +240,7 @@ def settled(experiment, gpu=False, uneven=False):
     ],
 )
 def test_flips_are_on_only_where_they_are_known_to_be_safe_or_asked_for(preset, settings, flips):
-    assert settled(override(load_experiment(preset), settings)).training.flips is flips
+    assert resolved(override(load_experiment(preset), settings)).training.flips is flips
 
 
 def test_flips_are_refused_for_digits_and_for_the_papers_recipe():
@@ -238,37 +249,37 @@ def test_flips_are_refused_for_digits_and_for_the_papers_recipe():
             resolve_recipe(override(load_experiment(preset), {"training.flips": True}), load_grammar("paper"))
 
 
-def test_the_data_the_device_and_the_hours_settle_what_was_left_open():
+def test_the_data_the_device_and_the_hours_resolve_what_was_left_open():
     own = make_experiment({"data.name": "photos"})
-    assert [settled(own, uneven=uneven).training.metric for uneven in (False, True)] == [
+    assert [resolved(own, uneven=uneven).training.metric for uneven in (False, True)] == [
         "accuracy",
         "balanced",
     ]
     hurried = override(own, {"search.hours": 0.5})
     assert (
-        settled(hurried).search.max_flops
-        < settled(own).search.max_flops
-        < settled(own, True).search.max_flops
+        resolved(hurried).search.max_flops
+        < resolved(own).search.max_flops
+        < resolved(own, True).search.max_flops
     )
     rushed = override(own, {"search.hours": 0.08})
-    assert [settled(each).training.epochs for each in (hurried, rushed)] == [6, 2]
-    assert settled(override(rushed, {"training.epochs": 6})).training.epochs == 6
-    assert settled(override(own, {"search.max_flops": 77})).search.max_flops == 77
+    assert [resolved(each).training.epochs for each in (hurried, rushed)] == [6, 2]
+    assert resolved(override(rushed, {"training.epochs": 6})).training.epochs == 6
+    assert resolved(override(own, {"search.max_flops": 77})).search.max_flops == 77
 
 
 def test_the_modern_preset_has_its_large_sizes_on_gpus_only():
     preset = override(load_experiment("cifar10-modern"), {"final.finalists": 2})
     sizes = [
         (each.search.max_flops, each.training.batch_size, each.final_epochs, each.final.finalists)
-        for each in (settled(preset, gpu) for gpu in (False, True))
+        for each in (resolved(preset, gpu) for gpu in (False, True))
     ]
     assert sizes == [(37e6, 200, 60, 2), (5e9, 225, 400, 2)]
-    record = Record(make_experiment(settled(preset, True).settings()), load_grammar("modern").text, "data")
+    record = Record(make_experiment(resolved(preset, True).settings()), load_grammar("modern").text, "data")
     assert resume(Path("c.h5"), record, preset, {}).experiment == record.experiment
 
 
 def test_a_file_that_names_no_grammar_resumes_a_search_with_the_stored_one():
-    stored = settled(make_experiment({"data.name": "mnist", "training.recipe": "paper"}))
+    stored = resolved(make_experiment({"data.name": "mnist", "training.recipe": "paper"}))
     record = Record(make_experiment(stored.settings()), load_grammar("paper").text, "data")
     assert resume(Path("c.h5"), record, make_experiment({"data.name": "mnist"}), {}).experiment == stored
 
@@ -285,16 +296,16 @@ class Gain(torch.nn.Module):
 @pytest.mark.parametrize("kind", [PaperLearner, ModernLearner])
 def test_every_parameter_of_every_kind_of_layer_moves(kind, monkeypatch):
     """Dropout is built as a module that no recipe knows."""
-    monkeypatch.setitem(PLANNERS, "Dropout", lambda _: Plan(Gain, (), {}))
+    monkeypatch.setitem(BUILDERS, "Dropout", lambda _: ModuleSpec(Gain, (), {}))
     text = EVERYTHING.replace(
         "GlobalAveragePooling2D",
         "AveragePooling2D 2 same, Parallel, GlobalMaxPooling2D, "
         "Branch, GlobalAveragePooling2D, Branch, RepeatUntil 1, MaxPooling2D 2 same, End, Flatten, End",
     )
     network = assemble([text], (13, 10, 3), 4)
-    assert {layer.kind for layer in network.layers} == set(KINDS)
+    assert {layer.kind for layer in network.layers} == set(LAYER_SPECS)
     recipe = "modern" if kind is ModernLearner else "paper"
-    learner = kind(network, course((13, 10, 3), recipe=recipe), torch.Generator().manual_seed(0))
+    learner = kind(network, train_context((13, 10, 3), recipe=recipe), torch.Generator().manual_seed(0))
     before, data = learner.weights(), patterns(20, 0)
     for _ in range(3):
         learner.step(
@@ -309,9 +320,9 @@ def test_every_parameter_of_every_kind_of_layer_moves(kind, monkeypatch):
     assert still == (scales if recipe == "modern" else [])  # that recipe holds them at 1
 
 
-def test_a_resume_keeps_what_was_settled_also_under_the_first_commands_file():
+def test_a_resume_keeps_what_was_resolved_also_under_the_first_commands_file():
     named = make_experiment({"data.name": "photos", "search.hours": 0.01})
-    stored = make_experiment(settled(named, uneven=True).settings())
+    stored = make_experiment(resolved(named, uneven=True).settings())
     record = Record(stored, load_grammar("modern").text, "data")
     assert resume(Path("c.h5"), record, named, {}).experiment == stored
     with pytest.raises(InputError, match="epochs is 1, not 6"):
@@ -336,7 +347,9 @@ def test_a_modern_search_has_one_history_on_any_ranks_and_across_an_extension(tm
             gecnn("evolve", *options.split(), "--evaluations", count, cwd=folder, launcher=mpich(ranks))
     assert history(tmp_path / "alone") == history(tmp_path / "launched")
     first, second = (load(tmp_path / name / "checkpoint.h5").retrainings for name in ("alone", "launched"))
-    assert [essence(again.result) for again in first] == [essence(again.result) for again in second]
+    assert [reproducible_part(again.result) for again in first] == [
+        reproducible_part(again.result) for again in second
+    ]
     assert [(again.stage, len(again.result.curve)) for again in first] == [(Stage.SELECTION, 3)] * 2 + [
         (Stage.FINAL, 0)
     ]

@@ -76,7 +76,7 @@ def test_a_search_whose_first_candidates_are_all_bad_goes_on(search):
 FAILING = """
 from gecnn.training.loop import Loop
 run = Loop.run
-Loop.run = lambda loop: 1 / 0 if loop.job.epochs == {} else run(loop)
+Loop.run = lambda loop: 1 / 0 if loop.config.epochs == {} else run(loop)
 """
 
 

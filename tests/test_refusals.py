@@ -111,7 +111,7 @@ def test_a_second_job_on_a_checkpoint_is_refused_and_the_first_goes_on(site):
 )
 def test_a_damaged_checkpoint_is_refused_with_a_command_that_mends_it(tmp_path, finished, launch, spoil):
     with Site(tmp_path / "a user's folder") as site:
-        shutil.copy(file.spare_copy(finished), site.folder)
+        shutil.copy(file.backup_path(finished), site.folder)
         site.checkpoint.write_bytes(damaged := spoil(finished.read_bytes()))
         message = site.refused("evolve", launcher=launch(3))
         assert "damaged" in message and site.checkpoint.read_bytes() == damaged
@@ -208,16 +208,17 @@ def test_a_disk_without_room_for_the_weights_fails_the_job_and_not_the_training(
 def test_many_processes_prepare_a_data_set_once(site):
     # Each waits for the others once it has found the prepared file missing.
     together = """
-    import filelock, glob
-    enter = filelock.FileLock.__enter__
+    import glob
+    from gecnn.data import cache
+    lock = cache.file_lock
 
-    def meet(lock):
+    def meet(*arguments):
         open(f"arrived-{os.getpid()}", "w").close()
         while len(glob.glob("arrived-*")) < 5:
             time.sleep(0.01)
-        return enter(lock)
+        return lock(*arguments)
 
-    filelock.FileLock.__enter__ = meet
+    cache.file_lock = meet
     """
     env = site.inject(together)
     processes = [site.start("data", "fashion-sample", env=env) for _ in range(5)]

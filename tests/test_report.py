@@ -14,8 +14,8 @@ from playwright.sync_api import sync_playwright
 
 import gecnn
 from gecnn.checkpoint.file import load, save
-from gecnn.configuration import load_experiment
-from gecnn.experiment import make_experiment
+from gecnn.config.experiment import make_experiment
+from gecnn.config.loading import load_experiment
 from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage
 from gecnn.report import write_report
 from gecnn.report.repeating import experiment_file

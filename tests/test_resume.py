@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from gecnn.checkpoint.resume import resume
+from gecnn.config.experiment import Experiment, override
 from gecnn.errors import InputError
-from gecnn.experiment import Experiment, override
 from gecnn.grammar.bnf import load_grammar
 from gecnn.records import Candidate, Record
 

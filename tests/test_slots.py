@@ -5,21 +5,31 @@ from dataclasses import replace
 import pytest
 import torch
 
+from gecnn.cluster.messages import Attempt, Finished, Notice
 from gecnn.network.assembly import assemble
 from gecnn.records import Outcome
-from gecnn.training.fallback import Attempt, Fallbacks, graph_of
-from gecnn.training.job import Finished, Job, Notice
+from gecnn.training.fallback import Fallbacks, graph_of
 from gecnn.training.paper import PaperLearner
 from gecnn.training.slots import CudaSlot
 from gecnn.training.trainer import Trainer
 from tests import mock_cuda
-from tests.trainers import DROPOUT, essence, in_pieces, make_setup, patterns, results
+from tests.trainers import (
+    DROPOUT,
+    MODERN,
+    changed,
+    in_pieces,
+    make_setup,
+    new_job,
+    patterns,
+    reproducible_part,
+    results,
+)
 
 cuda = mock_cuda.cuda  # fixture
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
 both_versions = pytest.mark.parametrize("cuda", ["2.11.0+cu128", "2.14.1"], indirect=True)
-MODERN = {"training.recipe": "modern", "training.augmentation": "full", "training.flips": True}
-JOBS = [Job(key, DROPOUT, key, 2, test=True, keep_weights=True) for key in range(3)]
+AUGMENTED = {**MODERN, "augmentation": "full", "flips": True}
+JOBS = [new_job(key, DROPOUT, key, 2, test=True, keep_weights=True, batch_size=8) for key in range(3)]
 
 
 @pytest.fixture(autouse=True)
@@ -28,9 +38,8 @@ def unchecked(monkeypatch):
     monkeypatch.setattr("gecnn.training.trainer.check_device", lambda device, *_: (device, []))
 
 
-def small_setup(folder, settings=None):
-    splits = [patterns(count, count) for count in (75, 20, 8)]
-    return make_setup(folder, {"training.batch_size": 8, "cluster.slots": 2, **(settings or {})}, splits)
+def small_setup(folder):
+    return make_setup(folder, [patterns(count, count) for count in (75, 20, 8)], slots=2)
 
 
 def test_a_capture_has_no_effect_and_a_replay_repeats_it_without_python(cuda):
@@ -43,12 +52,14 @@ def test_a_capture_has_no_effect_and_a_replay_repeats_it_without_python(cuda):
 
 
 @both_versions
-@pytest.mark.parametrize("settings", [{}, MODERN], ids=["paper", "modern"])
+@pytest.mark.parametrize("settings", [{}, AUGMENTED], ids=["paper", "modern"])
 def test_graphs_in_reused_slots_give_the_results_of_eager_steps(cuda, tmp_path, settings):
-    setup = small_setup(tmp_path, settings)
-    replayed, captures = results(Trainer(setup, True), *JOBS), cuda.captures
+    setup, jobs = small_setup(tmp_path), [changed(job, **settings) for job in JOBS]
+    replayed, captures = results(Trainer(setup, True), *jobs), cuda.captures
     cuda.device = replace(cuda.device, graphs=False)
-    assert list(map(essence, results(Trainer(setup, True), *JOBS))) == list(map(essence, replayed))
+    assert list(map(reproducible_part, results(Trainer(setup, True), *jobs))) == list(
+        map(reproducible_part, replayed)
+    )
     assert len({result.weights for result in replayed}) == len(JOBS)
     assert cuda.captures == captures > 3 * len(JOBS)
 
@@ -56,12 +67,14 @@ def test_graphs_in_reused_slots_give_the_results_of_eager_steps(cuda, tmp_path, 
 def test_a_training_in_pieces_ends_with_the_same_weights(cuda, tmp_path):
     setup = small_setup(tmp_path)
     result, pieces = in_pieces(setup, JOBS[0], True, turns=2)
-    assert pieces and essence(result) == essence(results(Trainer(setup, True), JOBS[0])[0])
+    assert pieces and reproducible_part(result) == reproducible_part(
+        results(Trainer(setup, True), JOBS[0])[0]
+    )
 
 
 def test_a_network_that_cannot_be_captured_trains_alike_in_the_next_process(cuda, tmp_path, monkeypatch):
     setup, attempts, step = small_setup(tmp_path), [], PaperLearner.step
-    expected = essence(results(Trainer(setup, True), JOBS[0])[0])
+    expected = reproducible_part(results(Trainer(setup, True), JOBS[0])[0])
     monkeypatch.setattr(PaperLearner, "step", lambda self, batch: (step(self, batch), self.steps.item()))
     with pytest.raises(RuntimeError, match="stream is capturing"):
         results(Trainer(setup, True, fallbacks=Fallbacks(send=attempts.append)), JOBS[0])
@@ -72,24 +85,28 @@ def test_a_network_that_cannot_be_captured_trains_alike_in_the_next_process(cuda
     trainer.submit(JOBS[0])
     while trainer.busy:
         reports += trainer.advance()
-    assert [essence(report.result) for report in reports if isinstance(report, Finished)] == [expected]
+    assert [reproducible_part(report.result) for report in reports if isinstance(report, Finished)] == [
+        expected
+    ]
     assert [report.text for report in reports if isinstance(report, Notice)] == [
         f"training without {graph}, which is slower: its capture crashed: so"
     ]
     monkeypatch.setattr(PaperLearner, "step", step)
     captures = cuda.captures
-    results(trainer, replace(JOBS[0], source="Dense 4"))
+    results(trainer, changed(JOBS[0], network="Dense 4"))
     assert cuda.captures > captures
 
 
-def widening(widths, epochs=1):
-    text = "Conv2D {} 1 relu, GlobalAveragePooling2D, Dense 4"
-    return [Job(width, text.format(width), 0, epochs, keep_weights=True) for width in widths]
+def widening(widths, epochs=1, **config):
+    text, config = (
+        "Conv2D {} 1 relu, GlobalAveragePooling2D, Dense 4",
+        config or {**AUGMENTED, "augmentation": "off", "batch_size": 16},
+    )
+    return [new_job(width, text.format(width), 0, epochs, keep_weights=True, **config) for width in widths]
 
 
 def memory_setup(folder):
-    settings = {**MODERN, "training.augmentation": "off", "training.batch_size": 16}
-    return make_setup(folder, {**settings, "cluster.slots": 3}, [patterns(16, 0)] * 3)
+    return make_setup(folder, [patterns(16, 0)] * 3, slots=3)
 
 
 @both_versions
@@ -99,7 +116,9 @@ def test_pools_that_would_outgrow_the_card_are_released_and_change_no_result(cud
     assert cuda.flushes == 1  # at the start: a card with room never waits for memory to be freed
     cuda.pools.clear()  # as the process's end does
     cuda.capacity = cuda.peak // 2
-    assert list(map(essence, results(Trainer(setup, True), *jobs))) == list(map(essence, roomy))
+    assert list(map(reproducible_part, results(Trainer(setup, True), *jobs))) == list(
+        map(reproducible_part, roomy)
+    )
     assert {result.outcome for result in roomy} == {Outcome.OK}
 
 
@@ -109,7 +128,7 @@ def most_at_once(trainer, jobs):
         trainer.submit(job)
     while trainer.busy:
         trainer.advance()
-        most = max(most, len(trainer.occupants))
+        most = max(most, len(trainer.active))
     return most
 
 
@@ -127,5 +146,5 @@ def test_a_job_waits_for_the_memory_that_a_busy_slot_has_inherited(cuda, tmp_pat
 
 def test_a_job_leaves_room_for_a_validation_graph_that_is_yet_to_be_captured(cuda, tmp_path):
     cuda.capacity = 27 * 2**20  # enough for a second job beside the first one's training graph alone
-    setup = make_setup(tmp_path, {"training.batch_size": 8}, [patterns(32, 0)] * 3)
-    assert most_at_once(Trainer(setup, True), widening([200, 201], epochs=2)) == 1
+    setup = make_setup(tmp_path, [patterns(32, 0)] * 3)
+    assert most_at_once(Trainer(setup, True), widening([200, 201], epochs=2, batch_size=8)) == 1

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.recordings import read_trainings
 from benchmarks.stopping import measure, sets
-from gecnn.experiment import make_experiment
+from gecnn.config.experiment import make_experiment
 from gecnn.records import Candidate, Outcome, Result
 from gecnn.search.stopping import Stopping
 
@@ -27,7 +27,7 @@ def led_by(*curves, parameters=1000, objective=None):
 
 
 def stops(stopping, curve, parameters=1000):
-    return any(max(curve[:epoch]) < bar for epoch, bar in stopping.bars(candidate(None, parameters)))
+    return any(max(curve[:epoch]) < bar for epoch, bar in stopping.thresholds(candidate(None, parameters)))
 
 
 @pytest.mark.parametrize("epochs", [3, 6, 50, 500])
@@ -48,7 +48,7 @@ def test_a_slow_starter_is_spared_and_a_hopeless_one_stopped(epochs, leader, slo
 
 @pytest.mark.parametrize("epochs", [1, 2, 3, 6, 50, 500])
 def test_rungs_rise_and_lie_before_the_last_epoch(epochs):
-    rungs = [epoch for epoch, _ in led_by((0.9,) * epochs).bars(candidate())]
+    rungs = [epoch for epoch, _ in led_by((0.9,) * epochs).thresholds(candidate())]
     assert rungs == sorted(set(rungs) & set(range(1, epochs)))
     assert bool(rungs) == (epochs > 1)
 
@@ -82,7 +82,7 @@ def test_results_without_a_whole_curve_or_a_fitness_set_no_bars(result):
     stopping = Stopping(make_experiment({}))
     for index in range(5):
         stopping.note_result(candidate(result, index=index))
-    assert stopping.bars(candidate()) == ()
+    assert stopping.thresholds(candidate()) == ()
 
 
 def test_real_curves_take_a_third_of_the_epochs_and_keep_the_best_network():

@@ -28,7 +28,7 @@ from gecnn.checkpoint import file
 from gecnn.storage import atomic_file
 
 fcntl.flock, file.LOCK_SECONDS, path = lambda *_: None, 0, pathlib.Path(sys.argv[1])
-with file.claim(path), atomic_file(path), atomic_file(file.spare_copy(path)):
+with file.claim(path), atomic_file(path), atomic_file(file.backup_path(path)):
     print("writing", flush=True)
     sys.stdin.read()
 """
@@ -47,7 +47,7 @@ def job_on_another_node(checkpoint):
 
 def is_free(checkpoint):
     try:
-        with file.claim(checkpoint):
+        with file.lock_checkpoint(checkpoint):
             return True
     except InputError as error:
         assert "another job is using" in str(error)
@@ -75,7 +75,7 @@ def test_a_job_on_another_node_holds_the_checkpoint_until_it_is_killed(checkpoin
 
 
 def test_a_second_thread_is_refused_and_leaves_the_lock_held(checkpoint):
-    with file.claim(checkpoint), ThreadPoolExecutor() as pool:
+    with file.lock_checkpoint(checkpoint), ThreadPoolExecutor() as pool:
         assert not pool.submit(is_free, checkpoint).result()
         assert "another job is using" in job_on_another_node(checkpoint).communicate("")[1]
     assert is_free(checkpoint)
@@ -83,7 +83,7 @@ def test_a_second_thread_is_refused_and_leaves_the_lock_held(checkpoint):
 
 def test_a_job_of_version_0_2_and_a_newer_one_exclude_each_other(checkpoint):
     with Path(f"{checkpoint}.lock").open("w") as lock:
-        with file.claim(checkpoint), pytest.raises(BlockingIOError):
+        with file.lock_checkpoint(checkpoint), pytest.raises(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         assert not is_free(checkpoint)
@@ -177,7 +177,7 @@ def test_a_colleagues_unreadable_prepared_file_is_made_again(shared_folder):
 def test_a_colleague_can_take_over_a_checkpoint_once_it_is_free(shared_folder, checkpoint):
     checkpoint = shared_folder / checkpoint.name
     Path(f"{checkpoint}.lock").touch(0o644)
-    with file.claim(checkpoint), as_a_colleague():
+    with file.lock_checkpoint(checkpoint), as_a_colleague():
         assert not is_free(checkpoint)
     with as_a_colleague():
         assert is_free(checkpoint)

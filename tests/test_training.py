@@ -1,6 +1,5 @@
 import json
 from collections import Counter
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,25 +8,36 @@ import torch
 from sklearn.metrics import balanced_accuracy_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gecnn.cluster.messages import Passed
 from gecnn.data.prepared import Labelled
 from gecnn.network.assembly import assemble
 from gecnn.records import Outcome
-from gecnn.training.cpu import hasten
+from gecnn.training.batches import Batch, BatchRunner, Split
+from gecnn.training.cpu import optimise_for_cpu
 from gecnn.training.depthwise import Depthwise, is_slow
 from gecnn.training.device import Device
 from gecnn.training.fused_learner import FusedLearner
-from gecnn.training.job import Job, Passed
 from gecnn.training.modern import ModernLearner
 from gecnn.training.modules import Dropout, build, channels_first
 from gecnn.training.paper import PaperLearner
 from gecnn.training.slots import Slot
-from gecnn.training.sweep import Batch, Split, Sweep
 from gecnn.training.trainer import Trainer
 from tests.conftest import GPU
 from tests.support import gecnn, refused
-from tests.trainers import DROPOUT, EVERYTHING, course, essence, in_pieces, make_setup, patterns, results
+from tests.trainers import (
+    DROPOUT,
+    EVERYTHING,
+    changed,
+    in_pieces,
+    make_setup,
+    new_job,
+    patterns,
+    reproducible_part,
+    results,
+    train_context,
+)
 
-JOB = Job(0, DROPOUT, seed=5, epochs=4, test=True, keep_weights=True)
+JOB = new_job(0, DROPOUT, seed=5, epochs=4, test=True, keep_weights=True)
 
 
 @pytest.fixture
@@ -40,10 +50,10 @@ def test_a_sweep_hands_over_every_image_once_with_its_label(count, steps):
     slot, batches = Slot(), []
     slot.steps_per_call = steps
     split = Split(torch.arange(count).byte().view(-1, 1, 1, 1), torch.arange(count))
-    sweep = Sweep(slot, split, 8, torch.float32, lambda batch: batches.append(batch[:2]))
-    sweep.order.copy_(order := torch.randperm(count))
-    for part in range(len(sweep.parts)):
-        sweep.run(part)
+    runner = BatchRunner(slot, split, 8, torch.float32, lambda batch: batches.append(batch[:2]))
+    runner.order.copy_(order := torch.randperm(count))
+    for part in range(len(runner.parts)):
+        runner.run(part)
     assert [len(labels) for _, labels in batches] == [len(some) for some in order.split(8)]
     assert torch.cat([labels for _, labels in batches]).equal(order)
     assert torch.cat([images.flatten() for images, _ in batches]).equal(order / 255)
@@ -52,8 +62,8 @@ def test_a_sweep_hands_over_every_image_once_with_its_label(count, steps):
 def test_each_epoch_is_another_order_of_all_training_images(trainer, monkeypatch):
     seen = []
     monkeypatch.setattr(PaperLearner, "step", lambda self, batch: seen.append(batch.images))
-    results(trainer, replace(JOB, epochs=2))
-    first, second = channels_first(trainer.bench.train.images / 255).sum((1, 2, 3)), torch.cat(seen)
+    results(trainer, changed(JOB, epochs=2))
+    first, second = channels_first(trainer.data.train.images / 255).sum((1, 2, 3)), torch.cat(seen)
     for epoch in (epochs := second.sum((1, 2, 3)).chunk(2)):
         torch.testing.assert_close(epoch.sort().values, first.sort().values)
     assert not epochs[0].equal(epochs[1])
@@ -63,7 +73,7 @@ def test_each_epoch_is_another_order_of_all_training_images(trainer, monkeypatch
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_the_faster_elu_matches_torch(activation, dtype):
     input = torch.cat([torch.linspace(-20, 100, 999), -torch.logspace(-3, 0, 9)]).to(dtype).requires_grad_()
-    hasten(model := torch.nn.Sequential(activation()), dtype)
+    optimise_for_cpu(model := torch.nn.Sequential(activation()), dtype)
     outputs = model(input), activation()(input)
     assert not isinstance(model[0], activation)
     torch.testing.assert_close(*outputs)
@@ -89,11 +99,11 @@ def test_the_faster_depthwise_convolution_matches_torch(options, channels):
 
 def test_a_maximum_taken_before_its_activation_changes_nothing():
     network = assemble(["Conv2D 4 3 tanh MaxPool2D Conv2D 4 1 gelu MaxPool2D Dense 2"], (10, 10, 3), 2)
-    plain, hastened = (build(network, torch.Generator().manual_seed(0)) for _ in range(2))
-    hasten(hastened, torch.float32)
+    plain, optimised = (build(network, torch.Generator().manual_seed(0)) for _ in range(2))
+    optimise_for_cpu(optimised, torch.float32)
     images = 5 * torch.randn(9, 3, 10, 10)
-    assert len(hastened[0]) == 1 and [*hastened.state_dict()] == [*plain.state_dict()]
-    torch.testing.assert_close(hastened(images), plain(images))
+    assert len(optimised[0]) == 1 and [*optimised.state_dict()] == [*plain.state_dict()]
+    torch.testing.assert_close(optimised(images), plain(images))
 
 
 def test_dropout_keeps_the_mean_while_training_and_does_nothing_after():
@@ -122,10 +132,8 @@ def score(model, images, labels):
 def test_balanced_accuracy_gives_a_rare_class_its_full_share(tmp_path):
     images, labels = patterns(601, 2)
     labels = np.where(np.arange(601) < 560, 0, labels % 3)  # the last class is absent
-    setup = make_setup(
-        tmp_path, {"training.metric": "balanced"}, [patterns(1111, 1), *[Labelled(images, labels)] * 2]
-    )
-    (result,) = results(Trainer(setup, gpu=False, plain=True), JOB)
+    setup = make_setup(tmp_path, [patterns(1111, 1), *[Labelled(images, labels)] * 2])
+    (result,) = results(Trainer(setup, gpu=False, plain=True), changed(JOB, metric="balanced"))
     truth, guesses = np.repeat(
         [cell[:2] for cell in result.confusion], [cell[2] for cell in result.confusion], 0
     ).T
@@ -136,20 +144,20 @@ def test_balanced_accuracy_gives_a_rare_class_its_full_share(tmp_path):
 
 def test_the_papers_recipe_trains_modern_layers_also_on_a_last_batch_of_one_image(tmp_path):
     setup = make_setup(tmp_path, splits=[patterns(count, count) for count in (321, 100, 4)])
-    job = replace(JOB, source=EVERYTHING.replace("Dense 12 gelu", "BatchNormalization"))
+    job = changed(JOB, network=EVERYTHING.replace("Dense 12 gelu", "BatchNormalization"))
     (whole,), (pieced, _) = results(Trainer(setup, False), job), in_pieces(setup, job, False, turns=9)
-    assert essence(whole) == essence(pieced) and whole.fitness > 0.4
+    assert reproducible_part(whole) == reproducible_part(pieced) and whole.fitness > 0.4
 
 
 def test_a_result_depends_on_its_seed_and_not_on_earlier_jobs(trainer):
-    first, other, again = results(trainer, JOB, replace(JOB, key=1, seed=6), replace(JOB, key=2))
-    assert essence(first) == essence(again) != essence(other)
+    first, other, again = results(trainer, JOB, changed(JOB, key=1, seed=6), changed(JOB, key=2))
+    assert reproducible_part(first) == reproducible_part(again) != reproducible_part(other)
 
 
 def test_a_training_in_pieces_ends_with_the_same_weights(trainer):
     result, pieces = in_pieces(trainer.setup, JOB, gpu=False)
     assert pieces > 5
-    assert essence(result) == essence(results(trainer, JOB)[0])
+    assert reproducible_part(result) == reproducible_part(results(trainer, JOB)[0])
 
 
 def test_a_damaged_state_is_trained_again(trainer, tmp_path):
@@ -159,13 +167,13 @@ def test_a_damaged_state_is_trained_again(trainer, tmp_path):
     state = tmp_path / trainer.save()[0].state
     state.write_bytes(state.read_bytes()[:-4] + b"oops")
     resumed, whole = results(
-        Trainer(trainer.setup, False), replace(JOB, state=state.name), replace(JOB, key=1)
+        Trainer(trainer.setup, False), changed(JOB, state=state.name), changed(JOB, key=1)
     )
-    assert essence(resumed) == essence(whole)
+    assert reproducible_part(resumed) == reproducible_part(whole)
 
 
-def test_a_training_reports_the_bars_it_passes_and_stops_at_one_it_does_not(trainer):
-    trainer.submit(replace(JOB, bars=((1, 0.1), (3, 0.999))))
+def test_a_training_reports_the_thresholds_it_passes_and_stops_at_one_it_does_not(trainer):
+    trainer.submit(changed(JOB, thresholds=((1, 0.1), (3, 0.999))))
     reports = []
     while trainer.busy:
         reports += trainer.advance()
@@ -193,7 +201,7 @@ class NoReadBack(TorchDispatchMode):
 )
 def test_a_step_reads_nothing_back_so_a_graph_can_capture_it(kind, text, settings):
     generator, network = torch.Generator("cuda" if GPU else "cpu"), assemble([text], (9, 8, 3), 4)
-    learner = kind(network, course((9, 8, 3), device=generator.device, **settings), generator)
+    learner = kind(network, train_context((9, 8, 3), device=generator.device, **settings), generator)
     images, before = torch.rand(2, 3, 9, 8).to(generator.device), learner.master.clone()
     with NoReadBack():
         learner.step(Batch(images, *[torch.arange(2, device=generator.device)] * 2))
@@ -223,8 +231,10 @@ def test_the_loop_drives_the_kernels_in_calls_of_several_steps(tmp_path, monkeyp
     interpreter = Device(torch.device("cpu"), torch.float16, True, "")  # it lacks bfloat16
     monkeypatch.setattr("gecnn.training.trainer.open_device", lambda gpu, plain: interpreter)
     splits = [patterns(count, count, image=(5, 4, 3)) for count in (11, 4, 3)]
-    setup = make_setup(tmp_path, {"training.batch_size": 4}, splits)
-    job = replace(JOB, source="Conv2D 4 3 elu, MaxPooling2D 2 same, Dropout 0.5, Dense 4", epochs=2)
+    setup = make_setup(tmp_path, splits)
+    job = changed(
+        JOB, network="Conv2D 4 3 elu, MaxPooling2D 2 same, Dropout 0.5, Dense 4", epochs=2, batch_size=4
+    )
     (whole,), (pieced, pieces) = results(Trainer(setup, False), job), in_pieces(setup, job, False, turns=2)
     assert whole.outcome is Outcome.OK and pieces > 1
-    assert essence(pieced) == essence(whole)
+    assert reproducible_part(pieced) == reproducible_part(whole)

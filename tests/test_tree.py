@@ -7,8 +7,8 @@ from random import Random
 
 import pytest
 
+from gecnn.config.experiment import make_experiment
 from gecnn.errors import InputError
-from gecnn.experiment import make_experiment
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.grammar.trees import TreeMapper
 from gecnn.records import Outcome, Result

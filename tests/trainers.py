@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from gecnn.data.prepared import Labelled, write_prepared
-from gecnn.experiment import Training, make_experiment
-from gecnn.grammar.bnf import load_grammar
-from gecnn.training.job import Finished, Setup
-from gecnn.training.learner import Course
+from benchmarks.arrays import dataset_of
+from gecnn.cluster.messages import Finished, Job
+from gecnn.config.experiment import make_experiment
+from gecnn.config.recipes import TrainConfig
+from gecnn.data.prepared import Labelled
+from gecnn.training.learner import TrainContext
 from gecnn.training.statistics import Statistics
 from gecnn.training.trainer import Trainer
 
@@ -32,16 +33,33 @@ def patterns(count, seed, image=(13, 10, 3)):
     )
 
 
-def make_setup(folder, settings=None, splits=None):
-    write_prepared(folder / "data", splits or [patterns(1111, 1), patterns(601, 2), patterns(203, 3)], "abcd")
-    experiment = make_experiment({"training.batch_size": 32, **(settings or {})})
-    return Setup(experiment, load_grammar("paper"), folder, folder / "data")
+PAPER = TrainConfig("paper", epochs=1, batch_size=32, learning_rate=0.001)
+MODERN = {"recipe": "modern", "learning_rate": 0.17, "augmentation": "shifts"}
 
 
-def course(image, precision=torch.float32, device="cpu", **settings):
+def changed(job, **changes):
+    """A job with other fields, its own or its config's."""
+    settings = {name: changes.pop(name) for name in [*changes] if hasattr(job.config, name)}
+    return replace(job, config=replace(job.config, **settings), **changes)
+
+
+def new_job(key, network, seed, epochs, **changes):
+    return changed(Job(network, PAPER, seed, key), epochs=epochs, **changes)
+
+
+def make_setup(folder, splits=None, slots=8):
+    dataset = dataset_of(
+        folder / "data", splits or [patterns(1111, 1), patterns(601, 2), patterns(203, 3)], 4
+    )
+    return dataset.setup(make_experiment({"cluster.slots": slots}), folder)
+
+
+def train_context(image, precision=torch.float32, device="cpu", **settings):
     """Ten epochs of four steps."""
     images = torch.from_numpy(patterns(20, 0, image).images).to(device)
-    return Course(Training(**settings), Statistics(images), len(images), 5, 10, precision)
+    return TrainContext(
+        replace(PAPER, epochs=10, batch_size=5, **settings), Statistics(images), len(images), precision
+    )
 
 
 def results(trainer, *jobs):
@@ -53,7 +71,7 @@ def results(trainer, *jobs):
     return [found[job.key] for job in jobs]
 
 
-def essence(result):
+def reproducible_part(result):
     return result.outcome, result.curve, result.test, result.weights
 
 
@@ -62,7 +80,7 @@ def in_pieces(setup, job, gpu, plain=False, turns=23):
     for piece in range(1000):
         trainer = Trainer(setup, gpu, plain)
         trainer.submit(job)
-        while not trainer.occupants or trainer.occupants[0].loop.calls < turns:
+        while not trainer.active or trainer.active[0].loop.calls < turns:
             for report in trainer.advance():
                 if isinstance(report, Finished):
                     return report.result, piece

@@ -6,12 +6,12 @@ from random import Random
 from benchmarks.speed.case import CLASSES, Case
 from benchmarks.trainability import random_networks
 from benchmarks.training import NETWORKS
-from gecnn.experiment import make_experiment
+from gecnn.config.defaults import default_batch
+from gecnn.config.experiment import make_experiment
 from gecnn.grammar.bnf import load_grammar
 from gecnn.network.assembly import Network, assemble
 from gecnn.network.layers import Shape
 from gecnn.search.space import NetworkSpace
-from gecnn.settling import default_batch
 
 SHAPES = {"mnist": (28, 28, 1), "cifar": (32, 32, 3), "96": (96, 96, 3)}
 FAMILIES = "probes", "shallow", "deep", "modern"

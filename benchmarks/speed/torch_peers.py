@@ -10,9 +10,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.speed.case import Case, Timing, time_samples
 from gecnn.network.assembly import Network
+from gecnn.training.builders import make, plan
+from gecnn.training.custom_modules import Whitening
 from gecnn.training.modules import channels_first
-from gecnn.training.parts import Whitening
-from gecnn.training.plan import make, plan
 
 Batches = Callable[[], Iterable[tuple[Tensor, Tensor]]]
 

@@ -22,7 +22,7 @@ MAGIC = b"gecnn checkpoint\n"
 LOCK_SECONDS = 2  # for a job that was just killed to be gone
 
 
-def spare_copy(path: Path) -> Path:
+def backup_path(path: Path) -> Path:
     return path.with_name(path.name + ".bak")
 
 
@@ -31,7 +31,7 @@ def files_folder(path: Path) -> Path:
     return path.with_name(path.name + ".files")
 
 
-def _seal(body: bytes | memoryview) -> bytes:
+def _checksum_block(body: bytes | memoryview) -> bytes:
     return (MAGIC + f"sha256 {hashlib.sha256(body).hexdigest()}\n".encode()).ljust(USER_BLOCK, b"\0")
 
 
@@ -40,9 +40,9 @@ def save(path: Path, record: Record) -> None:
     with h5py.File(buffer, "w", userblock_size=USER_BLOCK) as file:
         write_record(file, record)
     content = buffer.getbuffer()
-    content[:USER_BLOCK] = _seal(content[USER_BLOCK:])
+    content[:USER_BLOCK] = _checksum_block(content[USER_BLOCK:])
     write_atomically(path, content)
-    write_atomically(spare_copy(path), content)
+    write_atomically(backup_path(path), content)
 
 
 def load(path: Path) -> Record:
@@ -85,21 +85,21 @@ def _verified(path: Path) -> bytes:
         if not MAGIC.startswith(head[: len(MAGIC)]):
             raise ValueError("is not a gecnn checkpoint, or its start is damaged")
         body = file.read()
-    if head != _seal(body):
+    if head != _checksum_block(body):
         raise ValueError("is damaged, truncated or edited: its checksum does not match")
     return head + body
 
 
 def _remedy(path: Path) -> str:
     try:
-        retry_if_stale(lambda: _verified(spare_copy(path)))
+        retry_if_stale(lambda: _verified(backup_path(path)))
     except (OSError, ValueError):
         return "It has no good spare copy; name another file, or move this one away to start again"
-    return f"To go on from the last good copy: {shlex.join(['cp', str(spare_copy(path)), str(path)])}"
+    return f"To go on from the last good copy: {shlex.join(['cp', str(backup_path(path)), str(path)])}"
 
 
 @contextmanager
-def claim(path: Path) -> Iterator[None]:
+def lock_checkpoint(path: Path) -> Iterator[None]:
     """Be the only job that writes this checkpoint. The kernel frees the lock however the job ends."""
     if not is_writable(path.parent):
         raise InputError(f"cannot write in {path.parent}; choose another folder with --checkpoint")
@@ -121,6 +121,6 @@ def claim(path: Path) -> Iterator[None]:
             raise InputError(
                 f"cannot lock {lock}: {error}; choose another folder with --checkpoint"
             ) from error
-        for written in path, spare_copy(path):
+        for written in path, backup_path(path):
             remove_partials(path.parent, re.escape(written.name))
         yield

@@ -14,7 +14,7 @@ import h5py
 import numpy as np
 
 from gecnn import __version__
-from gecnn.experiment import make_experiment
+from gecnn.config.experiment import make_experiment
 from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
 
 FORMAT = 3
@@ -88,9 +88,10 @@ COLUMNS = {
     "stage": _mapped(TEXT, str, Stage),
     "original": _mapped(WHOLE, lambda v: -1 if v is None else v, lambda v: None if v < 0 else v),
     "curve": _ragged("f8"),
-    "bars": _ragged(np.dtype([("epoch", "i4"), ("accuracy", "f8")])),
+    "thresholds": _ragged(np.dtype([("epoch", "i4"), ("accuracy", "f8")])),
     "confusion": _ragged(np.dtype([("truth", "i4"), ("prediction", "i4"), ("images", "i4")])),
 }
+DATASETS = {"thresholds": "bars"}  # where a column's name in the file is not its field's
 RESULT = [field.name for field in fields(Result)]
 NO_RESULT = Result(None)  # type: ignore[arg-type]
 
@@ -103,13 +104,15 @@ def _write_trials(group: h5py.Group, kind: type[Trial], trials: Sequence[Trial])
     results = [trial.result or NO_RESULT for trial in trials]
     for names, rows in (_own(kind), trials), (RESULT, results):
         for name in names:
-            COLUMNS[name].write(group, name, list(map(attrgetter(name), rows)))
+            COLUMNS[name].write(group, DATASETS.get(name, name), list(map(attrgetter(name), rows)))
 
 
 def _read_trials(group: h5py.Group, kind: Any) -> list[Any]:
     def rows(names: list[str]) -> Iterable[tuple[Any, ...]]:
-        stored = (name for name in names if name in group)  # earlier formats lack the last fields
-        return zip(*(COLUMNS[name].read(group, name) for name in stored), strict=True)
+        stored = (
+            name for name in names if DATASETS.get(name, name) in group
+        )  # earlier formats lack the last fields
+        return zip(*(COLUMNS[name].read(group, DATASETS.get(name, name)) for name in stored), strict=True)
 
     names = _own(kind)
     return [
@@ -169,4 +172,5 @@ def read_record(file: h5py.File) -> Record:
         seconds=float(attributes["seconds"]),
         cutoff=int(attributes["cutoff"]) or None,
         bits=int(attributes.get("bits", 16)),
+        written_by=attributes["written_by"],
     )

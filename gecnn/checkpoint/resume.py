@@ -5,12 +5,12 @@ from pathlib import Path
 
 from gecnn import storage
 from gecnn.checkpoint.file import files_folder
+from gecnn.config.defaults import RECIPE, is_open
+from gecnn.config.experiment import Experiment, Settings, make_experiment, override
 from gecnn.errors import InputError
-from gecnn.experiment import Experiment, Settings, make_experiment, override
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.grammar.dialects import translate
 from gecnn.records import Record
-from gecnn.settling import RECIPE, is_open
 
 EVALUATIONS, HOURS, RETRAIN = "search.evaluations", "search.hours", "final.retrain"
 GRAMMAR, DATA, DATA_DIR = "search.grammar", "data.name", "cluster.data_dir"

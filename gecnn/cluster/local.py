@@ -4,8 +4,8 @@ import os
 from collections import defaultdict
 from multiprocessing.connection import wait
 
-from gecnn.cluster.messages import News, Order
-from gecnn.cluster.placement import Seat, take_seat, visible_gpus
+from gecnn.cluster.messages import Command, Event
+from gecnn.cluster.placement import Placement, place_worker, visible_gpus
 from gecnn.cluster.supervisor import Supervisor
 
 
@@ -13,23 +13,24 @@ class LocalPool:
     def __init__(self) -> None:
         self.supervisors: dict[int, Supervisor] = defaultdict(Supervisor)
 
-    def seats(self, gpus: bool) -> list[Seat]:
+    def placements(self, gpus: bool) -> list[Placement]:
         found = visible_gpus() if gpus else []
         return [
-            take_seat(place + 1, place, found) for place in range(len(found) or len(os.sched_getaffinity(0)))
+            place_worker(place + 1, place, found)
+            for place in range(len(found) or len(os.sched_getaffinity(0)))
         ]
 
-    def send(self, rank: int, order: Order) -> None:
-        self.supervisors[rank].obey(order)
+    def send(self, rank: int, command: Command) -> None:
+        self.supervisors[rank].handle(command)
 
-    def receive(self, seconds: float) -> list[tuple[int, News]]:
-        if news := self._poll():
-            return news
+    def receive(self, seconds: float) -> list[tuple[int, Event]]:
+        if events := self._poll():
+            return events
         wait([pipe for supervisor in self.supervisors.values() for pipe in supervisor.pipes], seconds)
         return self._poll()
 
-    def _poll(self) -> list[tuple[int, News]]:
-        return [(rank, news) for rank, supervisor in self.supervisors.items() for news in supervisor.poll()]
+    def _poll(self) -> list[tuple[int, Event]]:
+        return [(rank, event) for rank, supervisor in self.supervisors.items() for event in supervisor.poll()]
 
     def close(self) -> None:
         for supervisor in self.supervisors.values():

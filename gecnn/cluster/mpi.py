@@ -9,16 +9,15 @@ import time
 import traceback
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from multiprocessing.connection import wait
 from typing import Any, NoReturn, TypeVar
 
 import mpi4py
 
 from gecnn.cluster.launcher import PARENT, announced
-from gecnn.cluster.messages import News, Order, Pool, Signalled, Start
-from gecnn.cluster.placement import Seat, restore_allocated_gpus, take_seat, visible_gpus
-from gecnn.cluster.signals import Stop
+from gecnn.cluster.messages import Command, Event, PlacementRequest, Pool, Shutdown, Signalled, Start
+from gecnn.cluster.placement import Placement, place_worker, restore_allocated_gpus, visible_gpus
+from gecnn.cluster.signals import StopSignal
 from gecnn.cluster.supervisor import Supervisor
 from gecnn.cluster.watchdog import Watchdog
 from gecnn.errors import GecnnError, InputError
@@ -34,23 +33,11 @@ except (ImportError, RuntimeError) as error:
 
 T = TypeVar("T")
 
-# A blocking receive would burn a core and delay signal handlers, so both sides probe and nap.
-SHORTEST_NAP, LONGEST_NAP = 5e-5, 0.01
+# A blocking receive would burn a core and delay signal handlers, so both sides probe and sleep.
+MIN_SLEEP, MAX_SLEEP = 5e-5, 0.01
 PING_SECONDS = 0.5
-FIRST_PATIENCE = 300.0  # seconds, until the settings are known; ranks may start from a busy file system
-LEAST_PATIENCE = 10.0  # a rank that kills a stuck trainer is itself silent for some
-
-
-@dataclass(frozen=True)
-class Roll:
-    """Asks a worker for its seat."""
-
-    gpus: bool
-
-
-@dataclass(frozen=True)
-class Dismissal:
-    error: GecnnError | None
+START_TIMEOUT = 300.0  # seconds, until the settings are known; ranks may start from a busy file system
+MIN_TIMEOUT = 10.0  # a rank that kills a stuck trainer is itself silent for some
 
 
 def library() -> str:
@@ -86,7 +73,7 @@ def _wait_for_every_rank_to_start(collective: Callable[[], T]) -> T:
 
     That call holds the GIL, so only faulthandler can end it, and this function's name is the message.
     """
-    faulthandler.dump_traceback_later(FIRST_PATIENCE, exit=True, file=2)
+    faulthandler.dump_traceback_later(START_TIMEOUT, exit=True, file=2)
     try:
         return collective()
     finally:
@@ -103,17 +90,17 @@ def abort(message: str, status: int = 1) -> NoReturn:
         os._exit(status)
 
 
-class Link:
-    """Messages to and from some ranks, of which none may fall silent for longer than `patience`."""
+class Channel:
+    """Messages to and from some ranks, of which none may fall silent for longer than `timeout`."""
 
     def __init__(self, comm: MPI.Comm, peers: range) -> None:
         self.comm, self.peers, self.watchdogs = comm, peers, {peer: Watchdog() for peer in peers}
         self.sending: list[MPI.Request] = []
-        self.patience, self.pinged = FIRST_PATIENCE, time.monotonic()
-        self.farewell: Dismissal | None = None
+        self.timeout, self.pinged = START_TIMEOUT, time.monotonic()
+        self.shutdown: Shutdown | None = None
 
     def watch(self, start: Start) -> None:
-        self.patience = max(LEAST_PATIENCE, start.setup.experiment.cluster.hang_seconds)
+        self.timeout = max(MIN_TIMEOUT, start.setup.cluster.hang_seconds)
 
     def send(self, peer: int, message: object) -> None:
         # Two blocking sends of large messages, one each way, would wait for each other.
@@ -127,7 +114,7 @@ class Link:
             self.watchdogs[status.source].feed()
             if (message := found.recv()) is not None:
                 messages.append((status.source, message))
-            if isinstance(message, Dismissal):
+            if isinstance(message, Shutdown):
                 del self.watchdogs[status.source]
         if time.monotonic() - self.pinged > PING_SECONDS:
             self._ping()
@@ -138,135 +125,135 @@ class Link:
         if os.getppid() != PARENT:  # MPICH's ranks would go on, and keep the checkpoint's lock
             os._exit(1)
         for peer, watchdog in self.watchdogs.items():
-            if not self.farewell:
+            if not self.shutdown:
                 self.send(peer, None)
-            if watchdog.silence() > self.patience:
-                silent = f"rank {peer} has been silent for {self.patience:g} s, so it is dead or stuck"
-                if self.farewell and (error := self.farewell.error):
+            if watchdog.silence() > self.timeout:
+                silent = f"rank {peer} has been silent for {self.timeout:g} s, so it is dead or stuck"
+                if self.shutdown and (error := self.shutdown.error):
                     abort(f"gecnn: {error} ({silent})", error.status)
                 abort(f"gecnn: {silent}; the same command goes on from the checkpoint")
 
-    def close(self, farewell: Dismissal) -> None:
-        """Say goodbye, and wait until each peer has, after which nothing is left in flight."""
-        self.farewell, self.patience = farewell, LEAST_PATIENCE if farewell.error else self.patience
+    def close(self, shutdown: Shutdown) -> None:
+        """Send the shutdown, and wait for each peer's, after which nothing is left in flight."""
+        self.shutdown, self.timeout = shutdown, MIN_TIMEOUT if shutdown.error else self.timeout
         for peer in self.peers:
-            self.send(peer, farewell)
+            self.send(peer, shutdown)
         while self.watchdogs:
             self.poll()
-            time.sleep(LONGEST_NAP)
+            time.sleep(MAX_SLEEP)
         MPI.Request.Waitall(self.sending)
 
 
-def _nap(idle_since: float) -> float:
-    return min(LONGEST_NAP, SHORTEST_NAP + (time.monotonic() - idle_since) / 8)
+def _poll_interval(idle_since: float) -> float:
+    return min(MAX_SLEEP, MIN_SLEEP + (time.monotonic() - idle_since) / 8)
 
 
 class MpiPool:
-    """Until the first order, a thread answers for the master, which may be long at fetching the data."""
+    """Until the first command, a thread answers for the master, which may be long at fetching the data."""
 
-    def __init__(self, link: Link, stop: Stop) -> None:
-        self.link, self.stop, self.heard = link, stop, time.monotonic()
+    def __init__(self, channel: Channel, stop: StopSignal) -> None:
+        self.channel, self.stop, self.heard = channel, stop, time.monotonic()
         self.early: list[tuple[int, Any]] = []
-        self._call_deputy()
+        self._start_heartbeat_thread()
 
-    def _call_deputy(self) -> None:
+    def _start_heartbeat_thread(self) -> None:
         self.back = threading.Event()
-        self.deputy = threading.Thread(target=self._deputise, daemon=True)
-        self.deputy.start()
+        self.heartbeat_thread = threading.Thread(target=self._keep_alive, daemon=True)
+        self.heartbeat_thread.start()
 
-    def _deputise(self) -> None:
+    def _keep_alive(self) -> None:
         while not self.back.wait(PING_SECONDS):
-            self.early += self.link.poll()
+            self.early += self.channel.poll()
 
-    def _relieve_deputy(self) -> None:
+    def _stop_heartbeat_thread(self) -> None:
         """So that two threads are never in MPI at once."""
         if not self.back.is_set():
             self.back.set()
-            self.deputy.join()
+            self.heartbeat_thread.join()
 
-    def seats(self, gpus: bool) -> list[Seat]:
-        self._relieve_deputy()
-        for rank in self.link.peers:
-            self.link.send(rank, Roll(gpus))
-        seats: list[Seat] = []
-        while len(seats) < len(self.link.peers):
+    def placements(self, gpus: bool) -> list[Placement]:
+        self._stop_heartbeat_thread()
+        for rank in self.channel.peers:
+            self.channel.send(rank, PlacementRequest(gpus))
+        placements: list[Placement] = []
+        while len(placements) < len(self.channel.peers):
             self.stop.check()
             for rank, message in self._receive(PING_SECONDS):
-                if isinstance(message, Seat):
-                    seats.append(message)
+                if isinstance(message, Placement):
+                    placements.append(message)
                 else:
                     self.early.append((rank, message))
-        self._call_deputy()
-        return sorted(seats, key=lambda seat: seat.rank)
+        self._start_heartbeat_thread()
+        return sorted(placements, key=lambda placement: placement.rank)
 
-    def send(self, rank: int, order: Order) -> None:
-        self._relieve_deputy()
-        if isinstance(order, Start):
-            self.link.watch(order)
-        self.link.send(rank, order)
+    def send(self, rank: int, command: Command) -> None:
+        self._stop_heartbeat_thread()
+        if isinstance(command, Start):
+            self.channel.watch(command)
+        self.channel.send(rank, command)
 
-    def receive(self, seconds: float) -> list[tuple[int, News]]:
-        self._relieve_deputy()
+    def receive(self, seconds: float) -> list[tuple[int, Event]]:
+        self._stop_heartbeat_thread()
         early, self.early = self.early, []
         return early or self._receive(seconds)
 
     def _receive(self, seconds: float) -> list[tuple[int, Any]]:
         deadline = time.monotonic() + seconds
-        while not (messages := self.link.poll()) and time.monotonic() < deadline:
-            time.sleep(_nap(self.heard))
+        while not (messages := self.channel.poll()) and time.monotonic() < deadline:
+            time.sleep(_poll_interval(self.heard))
         if messages:
             self.heard = time.monotonic()
         return messages
 
-    def dismiss(self, error: GecnnError | None) -> None:
-        self._relieve_deputy()
-        self.link.close(Dismissal(error))
+    def shut_down(self, error: GecnnError | None) -> None:
+        self._stop_heartbeat_thread()
+        self.channel.close(Shutdown(error))
 
 
-def _serve(comm: MPI.Comm, place: int, stop: Stop) -> None:
-    link, supervisor, active, told = Link(comm, range(1)), Supervisor(), time.monotonic(), False
+def _serve(comm: MPI.Comm, place: int, stop: StopSignal) -> None:
+    channel, supervisor, active, told = Channel(comm, range(1)), Supervisor(), time.monotonic(), False
     while True:
-        for _, order in link.poll():
+        for _, command in channel.poll():
             active = time.monotonic()
-            if isinstance(order, Dismissal):
+            if isinstance(command, Shutdown):
                 supervisor.close()
-                link.close(Dismissal(None))
-                if order.error:
-                    raise order.error
+                channel.close(Shutdown(None))
+                if command.error:
+                    raise command.error
                 return
-            if isinstance(order, Roll):
-                link.send(0, take_seat(comm.rank, place, visible_gpus() if order.gpus else []))
+            if isinstance(command, PlacementRequest):
+                channel.send(0, place_worker(comm.rank, place, visible_gpus() if command.gpus else []))
                 continue
-            if isinstance(order, Start):
-                link.watch(order)
-            supervisor.obey(order)
-        for news in supervisor.poll():
-            link.send(0, news)
+            if isinstance(command, Start):
+                channel.watch(command)
+            supervisor.handle(command)
+        for event in supervisor.poll():
+            channel.send(0, event)
             active = time.monotonic()
         if stop.cause and not told:
-            link.send(0, Signalled(stop.cause))
+            channel.send(0, Signalled(stop.cause))
             told = True
         if supervisor.running:
-            wait(supervisor.pipes, _nap(active))
+            wait(supervisor.pipes, _poll_interval(active))
         else:
-            time.sleep(_nap(active))  # `wait` rounds up to a millisecond
+            time.sleep(_poll_interval(active))  # `wait` rounds up to a millisecond
 
 
-def share_out(lead: Callable[[Pool], T], stop: Stop) -> T | None:
-    """Run `lead` on rank 0 and serve on the others. An expected error is raised on every rank."""
+def run_ranks(master: Callable[[Pool], T], stop: StopSignal) -> T | None:
+    """Run `master` on rank 0 and serve on the others. An expected error is raised on every rank."""
     try:
         comm = _wait_for_every_rank_to_start(MPI.COMM_WORLD.Dup)
         hosts = _wait_for_every_rank_to_start(lambda: comm.allgather(socket.gethostname()))
         if comm.rank:
             _serve(comm, hosts[1 : comm.rank].count(hosts[comm.rank]), stop)
             return None
-        pool = MpiPool(Link(comm, range(1, comm.size)), stop)
+        pool = MpiPool(Channel(comm, range(1, comm.size)), stop)
         try:
-            outcome = lead(pool)
+            outcome = master(pool)
         except GecnnError as error:
-            pool.dismiss(error)
+            pool.shut_down(error)
             raise
-        pool.dismiss(None)
+        pool.shut_down(None)
         return outcome
     except GecnnError:
         raise

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 
 import psutil
 
+from gecnn.errors import InputError
+
 # Slurm lists a node's GPUs in each of these.
 GPU_VARIABLES = ("CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 
@@ -22,7 +24,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Seat:
+class Placement:
     """Where a worker is, and the GPU that falls to it."""
 
     rank: int
@@ -83,11 +85,29 @@ def visible_gpus() -> list[Gpu]:
     return gpus
 
 
-def take_seat(rank: int, place: int, gpus: list[Gpu]) -> Seat:
+def place_worker(rank: int, place: int, gpus: list[Gpu]) -> Placement:
     """`place` counts the workers of one node from 0."""
-    return Seat(rank, socket.gethostname(), gpus[place % len(gpus)] if gpus else None)
+    return Placement(rank, socket.gethostname(), gpus[place % len(gpus)] if gpus else None)
 
 
-def least_memory(seats: Iterable[Seat]) -> int | None:
+def least_memory(placements: Iterable[Placement]) -> int | None:
     """The bytes of the smallest GPU, or None on CPUs."""
-    return min((seat.gpu.memory for seat in seats if seat.gpu and seat.gpu.memory), default=None)
+    return min(
+        (placement.gpu.memory for placement in placements if placement.gpu and placement.gpu.memory),
+        default=None,
+    )
+
+
+def choose_workers(placements: list[Placement], device: str) -> list[Placement]:
+    """Those that train: one worker per GPU if there is any GPU, or else all.
+
+    Processes on one GPU would only take turns, and each could make the other run out of memory.
+    """
+    first = {placement.gpu.uuid: placement for placement in reversed(placements) if placement.gpu}
+    if device == "cuda" and not first:
+        hosts = ", ".join(sorted({placement.host for placement in placements}))
+        raise InputError(
+            f"the device is cuda, but no GPU is visible on {hosts}; "
+            "ask the scheduler for GPUs, give a container --nv or --gpus, or pass --device cpu"
+        )
+    return [placement for placement in placements if not first or placement in first.values()]

@@ -11,19 +11,17 @@ from multiprocessing import Pipe
 import psutil
 
 from gecnn.cluster.launcher import environment_without_launcher
-from gecnn.cluster.messages import Fault, Halt, Ready, Start
+from gecnn.cluster.messages import Attempt, Fault, Halt, Job, Ready, Report, Start
 from gecnn.cluster.signals import STOPS
 from gecnn.cluster.watchdog import Watchdog
-from gecnn.training.fallback import Attempt
-from gecnn.training.job import Job, Report
 
-START_SECONDS = 600  # importing torch from a busy shared file system
+START_SECONDS = 600  # importing torch from a busy shared file system, or compiling kernels
 KILL_SECONDS = 5  # a process stuck in a driver outlasts SIGKILL
 KILLED = "killed by SIGKILL, as happens when memory runs out"
 # With our sys.path from the first import on: gecnn itself may be found only through it.
 PROGRAM = (
     "import sys; sys.path[:] = sys.argv[3:]; "
-    "import gecnn.cluster.child as child; child.main(*map(int, sys.argv[1:3]))"
+    "import gecnn.training.process as process; process.main(*map(int, sys.argv[1:3]))"
 )
 ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -55,7 +53,7 @@ class TrainerProcess:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         theirs.close()  # so that the child's death reads as the end of the pipe
-        self.hang_seconds, self.watchdog = start.setup.experiment.cluster.hang_seconds, Watchdog()
+        self.hang_seconds, self.watchdog = start.setup.cluster.hang_seconds, Watchdog()
         self.ready, self.jobs = False, 0
         self.fault: Fault | None = None
         self.attempt: str | None = None  # the feature that it is trying
@@ -95,8 +93,10 @@ class TrainerProcess:
         except (EOFError, OSError):
             ended = True
         if ended and not self.fault:
-            self.fault = Fault(self._cause_of_death(), blameless=False)
-        limit = self.hang_seconds if self.ready else max(self.hang_seconds, START_SECONDS)
+            self.fault = Fault(self._cause_of_death(), worker_at_fault=False)
+        limit = (
+            self.hang_seconds if self.ready and not self.attempt else max(self.hang_seconds, START_SECONDS)
+        )
         if busy and not self.fault and self.watchdog.silence() > limit:
             self.fault = Fault(
                 f"hung: no step finished in {limit:g} s (cluster.hang_seconds)", not self.ready

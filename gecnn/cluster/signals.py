@@ -10,7 +10,7 @@ from gecnn.errors import Interrupted
 STOPS = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT)
 
 
-class Stop:
+class StopSignal:
     def __init__(self) -> None:
         self.cause = ""
         self._at_once = False

@@ -5,61 +5,75 @@ from collections import Counter, deque
 from dataclasses import replace
 from multiprocessing.connection import Connection
 
-from gecnn.cluster.messages import Fault, Halt, Halted, News, Order, Retired, Start
+from gecnn.cluster.messages import (
+    Command,
+    Event,
+    Fault,
+    Finished,
+    Halt,
+    Halted,
+    Heartbeat,
+    Job,
+    Notice,
+    Report,
+    Retired,
+    Saved,
+    Start,
+)
 from gecnn.cluster.process import KILLED, TrainerProcess
 from gecnn.records import Outcome, Result
-from gecnn.training.job import Finished, Job, Notice, Pulse, Report, Saved
 
-KNOWN_GOOD = Job(key=-1, source="Conv2D 16 1x1 relu, MaxPooling2D 4x4 same, Dense 10", seed=0, epochs=1)
+KNOWN_GOOD = "Conv2D 16 1x1 relu, MaxPooling2D 4x4 same, Dense 10"
+CONTROL_KEY = -1
 KILLS = 4  # SIGKILL may come from anyone, so it takes so many to blame a candidate that runs alone
 HALT_SECONDS = 8  # for the trainer to save
 
 
 class Supervisor:
-    """After a fault, the jobs that were under way become suspects, and each is tried alone.
+    """After a fault, each job that was under way is retried alone.
 
-    A suspect is accused if it fails as a new process's first job. It is recorded as failed if a known-good
-    network then trains; otherwise the worker retires. With a fitness function, the known-good input is the
-    job's control, and the job gets one more try after it, in case an outage has just ended.
+    If one fails as a new process's first job, a control job follows: a known-good network, or with a fitness
+    function a candidate that has succeeded. If the control fails too, the worker retires. Otherwise the
+    failure is reported, though a fitness function gets one more try first, in case an outage has just ended.
     """
 
     def __init__(self) -> None:
         self.start: Start | None = None
         self.trainer: TrainerProcess | None = None
         self.waiting: deque[Job] = deque()
-        self.suspects: deque[Job] = deque()
+        self.retries: deque[Job] = deque()
         self.running: dict[int, Job] = {}
-        self.pulsed: set[int] = set()  # running jobs that have made progress worth saving
+        self.progressed: set[int] = set()  # running jobs that have made progress worth saving
         self.alone = False
-        self.accused: tuple[Job, Result] | None = None
+        self.unconfirmed: tuple[Job, Result] | None = None  # a failure that waits for its control
         self.kills: Counter[int] = Counter()
         self.deadline: float | None = None  # of a halt
         self.ended = False
-        self.news: list[News] = []
+        self.events: list[Event] = []
 
     @property
     def pipes(self) -> list[Connection]:
         return [self.trainer.pipe] if self.trainer else []
 
-    def obey(self, order: Order) -> None:
-        if isinstance(order, Start):
-            self.start = order
-        elif isinstance(order, Halt):
-            worth_saving = bool(self.pulsed & self.running.keys())
+    def handle(self, command: Command) -> None:
+        if isinstance(command, Start):
+            self.start = command
+        elif isinstance(command, Halt):
+            worth_saving = bool(self.progressed & self.running.keys())
             self.deadline = time.monotonic() + HALT_SECONDS * worth_saving
             if self.trainer:
                 self.trainer.halt()
             elif self.ended:
-                self.news.append(Halted())
+                self.events.append(Halted())
         elif not self.ended:
-            self.waiting.append(order)
-            self._feed()
+            self.waiting.append(command)
+            self._submit_next()
 
-    def poll(self) -> list[News]:
+    def poll(self) -> list[Event]:
         """Never waits."""
         if self.trainer:
             for report in self.trainer.poll(busy=bool(self.running)):
-                self._hear(report)
+                self._handle_report(report)
         fault = self.trainer.fault if self.trainer else None
         if self.ended:
             pass
@@ -68,61 +82,61 @@ class Supervisor:
                 self._end(Halted())
         else:
             if fault:
-                self._investigate(fault)
-            self._feed()
-        news, self.news = self.news, []
-        return news
+                self._handle_fault(fault)
+            self._submit_next()
+        events, self.events = self.events, []
+        return events
 
     def close(self) -> None:
         if self.trainer:
             self.trainer.kill()
         self.trainer = None
 
-    def _end(self, last: News) -> None:
+    def _end(self, last: Event) -> None:
         self.close()
         self.ended = True
-        self.news.append(last)
+        self.events.append(last)
 
-    def _hear(self, report: Report) -> None:
-        if isinstance(report, Pulse):
-            self.pulsed = set(self.running)
+    def _handle_report(self, report: Report) -> None:
+        if isinstance(report, Heartbeat):
+            self.progressed = set(self.running)
             return
         if isinstance(report, Notice):
-            self.news.append(report)
+            self.events.append(report)
             return
         if isinstance(report, Saved):
             self.running[report.key] = replace(self.running[report.key], state=report.state)
         if isinstance(report, Finished):
             del self.kills[report.key]
-            self._judge(self.running.pop(report.key), report.result)
-        elif report.key != KNOWN_GOOD.key:
-            self.news.append(report)
+            self._handle_result(self.running.pop(report.key), report.result)
+        elif report.key != CONTROL_KEY:
+            self.events.append(report)
 
-    def _judge(self, job: Job, result: Result) -> None:
+    def _handle_result(self, job: Job, result: Result) -> None:
         assert self.start
         failed, trains = result.outcome is Outcome.FAILED, bool(self.start.setup.data)
-        if self.accused and failed:
+        if self.unconfirmed and failed:
             control = "a known-good network" if trains else "a candidate that once succeeded"
             self._end(Retired(f"even {control} fails ({result.reason})"))
-        elif self.accused:
-            (job, result), self.accused = self.accused, None
+        elif self.unconfirmed:
+            (job, result), self.unconfirmed = self.unconfirmed, None
             if trains:
-                self.news.append(Finished(job.key, result))
+                self.events.append(Finished(job.key, result))
             else:
-                self.suspects.appendleft(replace(job, control=None))
+                self.retries.appendleft(replace(job, control=None))
         elif failed and (trains or job.control):
-            self.accused = job, result
+            self.unconfirmed = job, result
         else:
-            self.news.append(Finished(job.key, result))
+            self.events.append(Finished(job.key, result))
 
-    def _feed(self) -> None:
+    def _submit_next(self) -> None:
         if self.ended or (self.alone and self.running):
             return
-        self.alone = bool(self.accused or self.suspects)
-        if self.accused:
-            self._submit(replace(self.accused[0].control or KNOWN_GOOD, key=KNOWN_GOOD.key))
-        elif self.suspects:
-            self._submit(self.suspects.popleft())
+        self.alone = bool(self.unconfirmed or self.retries)
+        if self.unconfirmed:
+            self._submit(_control(self.unconfirmed[0]))
+        elif self.retries:
+            self._submit(self.retries.popleft())
         while self.waiting and not self.alone and not self.ended:
             self._submit(self.waiting.popleft())
 
@@ -136,7 +150,7 @@ class Supervisor:
         self.trainer.submit(job, first=not self.running)
         self.running[job.key] = job
 
-    def _investigate(self, fault: Fault) -> None:
+    def _handle_fault(self, fault: Fault) -> None:
         assert self.trainer and self.start
         jobs, conclusive = list(self.running.values()), self.alone and self.trainer.jobs == 1
         ready, attempt = self.trainer.ready, self.trainer.attempt
@@ -147,12 +161,17 @@ class Supervisor:
             conclusive = self.kills[jobs[0].key] >= KILLS
         if attempt and fault.reason.startswith("crashed"):  # not for memory, a SIGKILL or a timeout
             self.start = replace(self.start, crashed={**self.start.crashed, attempt: fault.reason})
-            self.waiting.extendleft(job for job in reversed(jobs) if job.key != KNOWN_GOOD.key)
-        elif fault.blameless:
+            self.waiting.extendleft(job for job in reversed(jobs) if job.key != CONTROL_KEY)
+        elif fault.worker_at_fault:
             self._end(Retired(fault.reason))
         elif not (conclusive and jobs):
-            self.suspects.extendleft(job for job in reversed(jobs) if job.key != KNOWN_GOOD.key)
+            self.retries.extendleft(job for job in reversed(jobs) if job.key != CONTROL_KEY)
         elif not ready:
             self._end(Retired(f"its trainer does not start ({fault.reason})"))
         else:
-            self._judge(jobs[0], Result(Outcome.FAILED, reason=fault.reason))
+            self._handle_result(jobs[0], Result(Outcome.FAILED, reason=fault.reason))
+
+
+def _control(failed: Job) -> Job:
+    known_good = Job(KNOWN_GOOD, replace(failed.config, epochs=1), seed=0)
+    return replace(failed.control or known_good, key=CONTROL_KEY)

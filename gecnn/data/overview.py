@@ -2,9 +2,9 @@
 
 from functools import partial
 
+from gecnn.config.experiment import Data
 from gecnn.data.prepared import SPLITS, class_counts, read_header
 from gecnn.data.sources import data_folder, prepare
-from gecnn.experiment import Data
 
 
 def overview(settings: Data, data_dir: str | None) -> str:

@@ -14,6 +14,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gecnn.config.experiment import STANDARD_DATA, Data
 from gecnn.data.archives import list_hdf5, list_npz
 from gecnn.data.arrays import read_arrays
 from gecnn.data.cache import Places, cached
@@ -26,7 +27,6 @@ from gecnn.data.room import check_disk, check_gpu
 from gecnn.data.splitting import arrange, expected_sizes
 from gecnn.data.tables import read_table
 from gecnn.errors import InputError, suggest
-from gecnn.experiment import STANDARD_DATA, Data
 from gecnn.network.layers import shape_text
 from gecnn.storage import unwritable
 

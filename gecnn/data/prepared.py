@@ -13,8 +13,8 @@ import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
+from gecnn.config.experiment import Data
 from gecnn.errors import InputError
-from gecnn.experiment import Data
 from gecnn.network.layers import Shape, shape_text
 from gecnn.storage import atomic_file
 
@@ -66,11 +66,6 @@ def used_sizes(sizes: Mapping[str, int], settings: Data) -> dict[str, int]:
     """How many of each split's first images an experiment uses."""
     limits = settings.train_images, settings.validation_images, None
     return {name: min(sizes[name], limit or sizes[name]) for name, limit in zip(SPLITS, limits, strict=True)}
-
-
-def write_prepared(path: Path, splits: Sequence[Labelled], class_names: Sequence[str]) -> None:
-    streams = [Stream([images], labels) for images, labels in splits]
-    write_streams(path, streams, splits[0].images.shape[1:], class_names)
 
 
 def write_streams(

@@ -5,10 +5,10 @@ import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
+from gecnn.config.experiment import Data
 from gecnn.data.images import scaled
 from gecnn.data.prepared import used_sizes
 from gecnn.errors import InputError
-from gecnn.experiment import Data
 from gecnn.network.layers import Shape, shape_text
 
 GPU_SHARE = 0.6  # of a GPU's memory, for the data; the rest is for CUDA itself and the networks

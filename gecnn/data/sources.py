@@ -3,13 +3,13 @@
 import os
 from pathlib import Path
 
+from gecnn.config.experiment import Data
 from gecnn.data.cache import Places
 from gecnn.data.collection import Say
 from gecnn.data.own import prepare_own
 from gecnn.data.prepared import read_header
 from gecnn.data.room import check_gpu
 from gecnn.data.standard import SAMPLE, prepare_standard
-from gecnn.experiment import Data
 
 __all__ = ["SAMPLE", "data_folder", "prepare"]
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gecnn.config.experiment import Data
 from gecnn.data.classes import Classes
 from gecnn.data.collection import TEST, TRAIN, VALIDATION, some
 from gecnn.data.prepared import SPLITS
 from gecnn.errors import InputError
-from gecnn.experiment import Data
 
 Numbers = NDArray[np.int64]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gecnn.config.experiment import Data
 from gecnn.data.cache import Places, cached, data_lock
 from gecnn.data.collection import DAMAGE, Say
 from gecnn.data.download import DOWNLOAD_ERRORS, downloaded
@@ -22,7 +23,6 @@ from gecnn.data.images import conform_arrays, scaled
 from gecnn.data.prepared import SPLITS, Labelled, Stream, write_streams
 from gecnn.data.room import check_disk, check_gpu
 from gecnn.errors import InputError
-from gecnn.experiment import Data
 from gecnn.storage import is_writable
 
 VALIDATION = 10_000  # the first training images, as in the paper; a quarter of them in a smaller set

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from gecnn.export.manifest import MANIFEST, WEIGHTS
 from gecnn.network.assembly import Network
 from gecnn.network.layers import shape_text
-from gecnn.training import parts
-from gecnn.training.plan import Plan, plan
+from gecnn.training import custom_modules
+from gecnn.training.builders import ModuleSpec, plan
 
 INDENT, WIDTH = "    ", 100
 # A user's text goes in only through repr, and never into a comment or a docstring.
@@ -71,29 +71,29 @@ def model_source(network: Network, standardised: bool, classes: Sequence[str]) -
     )
 
 
-def _is_ours(plan: Plan) -> bool:
-    return plan.module.__module__ == parts.__name__
+def _is_ours(plan: ModuleSpec) -> bool:
+    return plan.module.__module__ == custom_modules.__name__
 
 
-def _inside(plan: Plan) -> Iterator[Plan]:
+def _inside(plan: ModuleSpec) -> Iterator[ModuleSpec]:
     yield plan
     for argument in plan.arguments:
-        if isinstance(argument, Plan):
+        if isinstance(argument, ModuleSpec):
             yield from _inside(argument)
 
 
-def _name(plan: Plan) -> str:
+def _name(plan: ModuleSpec) -> str:
     return plan.module.__name__ if _is_ours(plan) else f"nn.{plan.module.__name__}"
 
 
-def _call(plan: Plan) -> str:
-    words = [_call(each) if isinstance(each, Plan) else repr(each) for each in plan.arguments]
+def _call(plan: ModuleSpec) -> str:
+    words = [_call(each) if isinstance(each, ModuleSpec) else repr(each) for each in plan.arguments]
     return f"{_name(plan)}({', '.join(words + [f'{key}={value!r}' for key, value in plan.options.items()])})"
 
 
-def _lines(plan: Plan, indent: str) -> list[str]:
+def _lines(plan: ModuleSpec, indent: str) -> list[str]:
     line = f"{indent}{_call(plan)},"
-    if len(line) <= WIDTH or not (plan.arguments and isinstance(plan.arguments[0], Plan)):
+    if len(line) <= WIDTH or not (plan.arguments and isinstance(plan.arguments[0], ModuleSpec)):
         return [line]
     inner = (line for each in plan.arguments for line in _lines(each, indent + INDENT))
     return [f"{indent}{_name(plan)}(", *inner, f"{indent}),"]

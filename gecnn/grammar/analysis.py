@@ -51,7 +51,7 @@ def min_expansions(grammar: Grammar) -> dict[int, int]:
     return {index: total for index, (total, _) in min_cost_derivations(grammar, lambda _: 1).items()}
 
 
-def used_rules(grammar: Grammar) -> dict[int, list[int]]:
+def rule_graph(grammar: Grammar) -> dict[int, list[int]]:
     """The rules that each rule's alternatives name."""
     return {
         index: sorted({s for alternative in rule.alternatives for s in alternative if isinstance(s, int)})
@@ -71,7 +71,7 @@ def reach(starts: Iterable[Node], edges: Mapping[Node, Iterable[Node]]) -> set[N
 
 def count_derivations(grammar: Grammar) -> int | None:
     """How many derivations there are, or None if the limit on expansions cuts some off."""
-    uses = used_rules(grammar)
+    uses = rule_graph(grammar)
     try:
         order = list(TopologicalSorter({index: uses[index] for index in reach([0], uses)}).static_order())
     except CycleError:
@@ -90,7 +90,7 @@ def count_derivations(grammar: Grammar) -> int | None:
 def strongly_connected_components(grammar: Grammar) -> list[int]:
     """A label for each rule. Two rules share one if each can lead to the other."""
     # Kosaraju's algorithm, without recursion, since a chain of rules may pass Python's recursion limit.
-    children = used_rules(grammar)
+    children = rule_graph(grammar)
     users = defaultdict(list)
     finished, visited, stack = [], set(), [(index, False) for index in range(len(children))]
     while stack:

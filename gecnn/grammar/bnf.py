@@ -6,7 +6,7 @@ from functools import cache
 
 from lark import Lark, Token
 
-from gecnn.errors import MAX_FAULTS, InputError, brief, nearest, read_text
+from gecnn.errors import MAX_ERRORS, InputError, brief, nearest, read_text
 from gecnn.grammar.analysis import min_expansions
 from gecnn.grammar.diagnostics import Diagnostic, GrammarError
 from gecnn.grammar.dialects import CLOSE, DOUBLE, NAME, OPEN, QUOTED, SINGLE, translate
@@ -106,7 +106,7 @@ class _Builder:
 
     def build(self, source: str) -> Grammar:
         rules = [self.rule(head, body) for head, *body in self.definitions]
-        for uses in list(self.undefined.values())[: MAX_FAULTS + 1]:
+        for uses in list(self.undefined.values())[: MAX_ERRORS + 1]:
             self.explain_undefined(uses)
         return Grammar((*rules, *self.ranges), source, self.text, self.lines)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from gecnn.errors import MAX_FAULTS, InputError
+from gecnn.errors import MAX_ERRORS, InputError
 from gecnn.grammar.rules import Grammar
 
 
@@ -22,8 +22,8 @@ class GrammarError(InputError):
             sorted(dict.fromkeys(diagnostics), key=lambda diagnostic: diagnostic.line),
         )
         lines = [
-            f"{grammar.source}, line {line}: {cause}" for line, cause, _ in self.diagnostics[:MAX_FAULTS]
+            f"{grammar.source}, line {line}: {cause}" for line, cause, _ in self.diagnostics[:MAX_ERRORS]
         ]
-        if len(self.diagnostics) > MAX_FAULTS:
-            lines.append(f"{grammar.source} has more errors than these {MAX_FAULTS}")
+        if len(self.diagnostics) > MAX_ERRORS:
+            lines.append(f"{grammar.source} has more errors than these {MAX_ERRORS}")
         super().__init__("\n".join(lines))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from random import Random
 
-from gecnn.grammar.analysis import reach, used_rules
+from gecnn.grammar.analysis import reach, rule_graph
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
 from gecnn.grammar.rules import Grammar
 from gecnn.grammar.trees import TreeMapper
@@ -34,7 +34,7 @@ class Grower(TreeMapper):
                 [c for c in ending_choices if grammar.rules[rule].alternatives[c]] or ending_choices
             )
         users = defaultdict(list)
-        for rule, used in used_rules(grammar).items():
+        for rule, used in rule_graph(grammar).items():
             for child in used:
                 users[child].append(rule)
         self.unbounded = reach(

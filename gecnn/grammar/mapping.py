@@ -2,6 +2,7 @@
 
 import io
 import re
+import shlex
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import cycle, islice
@@ -35,6 +36,15 @@ def derive(grammar: Grammar, genome: Genome) -> Tokens | None:
         if not stack:
             return tuple(tokens)
     return None
+
+
+def tokens_text(tokens: Tokens) -> str:
+    """As a shell would quote them."""
+    return shlex.join(tokens or ("",))
+
+
+def parse_tokens(text: str) -> Tokens:
+    return tuple(token for token in shlex.split(text) if token)
 
 
 def parse_genome(text: str) -> Genome:

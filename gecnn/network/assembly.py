@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gecnn.errors import InputError
 from gecnn.network.blocks import Item, nest
-from gecnn.network.layers import KINDS, POOLINGS, Layer, Shape, pooled, shape_text
+from gecnn.network.layers import LAYER_SPECS, POOLINGS, Layer, Shape, pooled, shape_text
 from gecnn.network.reading import read_layers
 
 MAX_LAYERS = 2000  # with repeats written out
@@ -190,14 +190,14 @@ def _pooling_to(shape: Shape, output: Shape) -> str | None:
 @lru_cache(maxsize=16384)
 def _node(layer: Layer, shape: Shape, base: int) -> Node | None:
     """None if the layer does not fit."""
-    if KINDS[layer.kind].needs_image and len(shape) < 3:
+    if LAYER_SPECS[layer.kind].needs_image and len(shape) < 3:
         return None
     for name in "filters", "units":
         if isinstance(multiple := layer.values.get(name), str):
             layer = layer.with_values(**{name: max(1, round(float(multiple[:-1]) * (base or shape[-1])))})
             if layer.values[name] > MAX_WIDTH:
                 return None
-    output, weights, biases, flops = KINDS[layer.kind].infer(layer.values, shape)
+    output, weights, biases, flops = LAYER_SPECS[layer.kind].infer(layer.values, shape)
     if min(output) < 1 or (layer.kind == "Whitening" and output[2] > 2 * MAX_PATCH):
         return None
     return Node(layer, shape, output, weights + biases, flops)
@@ -214,5 +214,5 @@ def _drop_bias(nodes: list[Node]) -> None:
 
 @lru_cache(maxsize=4096)
 def _unbiased(node: Node) -> Node:
-    biases = KINDS[node.layer.kind].infer(node.layer.values, node.input).biases
+    biases = LAYER_SPECS[node.layer.kind].infer(node.layer.values, node.input).biases
     return node._replace(parameters=node.parameters - biases, biased=False)

@@ -117,7 +117,7 @@ _CONVOLUTION = width("filters"), *_WINDOW, replace(count("groups", 1), omit_defa
 _POOLING = size("pool_size", (2, 2)), _PADDING
 _DENSE = width("units"), replace(choice("activation", (*ACTIVATIONS, "softmax")), omit_default=True)
 
-KINDS = {
+LAYER_SPECS = {
     kind.name: kind
     for kind in (
         LayerSpec("Conv2D", _CONVOLUTION, _convolve, True),
@@ -163,13 +163,13 @@ class Layer:
     @cached_property
     def stated(self) -> Values:
         """The values that the canonical text gives."""
-        arguments = KINDS[self.kind].arguments
+        arguments = LAYER_SPECS[self.kind].arguments
         return {a.name: v for a in arguments if (v := self.values[a.name]) != a.default or not a.omit_default}
 
     @cached_property
     def text(self) -> str:
         words = [self.kind]
-        for argument in KINDS[self.kind].arguments:
+        for argument in LAYER_SPECS[self.kind].arguments:
             if (value := self.stated.get(argument.name)) is not None:
                 key = f"{argument.name}=" if argument.omit_default and not argument.choices else ""
                 words.append(key + (shape_text(value) if isinstance(value, tuple) else str(value)))

@@ -7,18 +7,22 @@ from typing import Any
 
 from gecnn.errors import InputError, suggest
 from gecnn.network.arguments import Argument
-from gecnn.network.layers import ACTIVATIONS, KINDS, Layer, LayerSpec
+from gecnn.network.layers import ACTIVATIONS, LAYER_SPECS, Layer, LayerSpec
 
 # A pair in brackets is one word. Other punctuation only separates, so `filters=32` is 'filters' '32'.
 WORD = re.compile(r"\(\s*\d+\s*,\s*\d+\s*\)|[^\s,;:=()]+")
-NAMES = {name.casefold(): kind for kind in KINDS.values() for name in (kind.name, *kind.aliases)}
-ARGUMENTS = [argument for kind in KINDS.values() for argument in kind.arguments]
+NAMES = {name.casefold(): kind for kind in LAYER_SPECS.values() for name in (kind.name, *kind.aliases)}
+ARGUMENTS = [argument for kind in LAYER_SPECS.values() for argument in kind.arguments]
 ACTIVATED = {name for name, kind in NAMES.items() if any(a.name == "activation" for a in kind.arguments)}
 ANY_ACTIVATION = {
     word for argument in ARGUMENTS if argument.name == "activation" for word in argument.choices
 }
 LAYER_KEY = "class_name"  # what precedes a layer's name in the paper's own files
-VOCABULARY = {*KINDS, LAYER_KEY, *(word for a in ARGUMENTS for word in (a.name, *a.aliases, *a.choices))}
+VOCABULARY = {
+    *LAYER_SPECS,
+    LAYER_KEY,
+    *(word for a in ARGUMENTS for word in (a.name, *a.aliases, *a.choices)),
+}
 KEYS = {key for argument in ARGUMENTS for key in (argument.name, *argument.aliases)}
 PARSERS = list({argument.expects: argument.parse for argument in ARGUMENTS}.values())  # one for each type
 TRAINING_WORD = re.compile(
@@ -78,7 +82,7 @@ def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
             group.append(lowered)
         else:
             word = next((word for word in WORD.findall(text) if word.casefold() == lowered), lowered)
-            raise InputError(f"{word!r} is not a layer{hint(word, KINDS)}")
+            raise InputError(f"{word!r} is not a layer{hint(word, LAYER_SPECS)}")
     layers: list[Layer] = []
     for group in groups:
         layer = _layer(*group)
@@ -122,7 +126,7 @@ def read_arguments(name: str, *words: str) -> dict[str, Any]:
         elif unset:
             argument = next(iter(unset.values()))
         else:
-            raise InputError(f"{word!r} is one value too many for {kind.name}{hint(word, KINDS)}")
+            raise InputError(f"{word!r} is one value too many for {kind.name}{hint(word, LAYER_SPECS)}")
         values[argument.name] = _value(kind, unset.pop(argument.name), word)
     return values
 

@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 from itertools import islice
 
-from gecnn.errors import MAX_FAULTS, brief, nearest
+from gecnn.errors import MAX_ERRORS, brief, nearest
 from gecnn.grammar.analysis import min_cost_derivations
 from gecnn.grammar.diagnostics import Diagnostic, GrammarError
 from gecnn.grammar.rules import Alternative, Grammar
 from gecnn.network.assembly import MAX_LAYERS
-from gecnn.network.layers import BLOCKS, KINDS
+from gecnn.network.layers import BLOCKS, LAYER_SPECS
 from gecnn.network.malformed import NO_JOINING, malformed_alternatives
 from gecnn.network.reading import VOCABULARY, WORD, hint, kinds_in, word_class
 
-ALIASES = {alias for kind in KINDS.values() for alias in kind.aliases}
+ALIASES = {alias for kind in LAYER_SPECS.values() for alias in kind.aliases}
 NUMERIC = re.compile(r"[-+.(\s]*\d[-+.,)\se\dx]*")
 # Forms from other notations, each with what to write instead.
 NOTATION_HINTS = {
@@ -46,7 +46,7 @@ def unknown_words(grammar: Grammar) -> dict[tuple[int, str], Diagnostic]:
     for line, word in _words(grammar):
         if not word_class(word.casefold()):
             found.setdefault((line, "" if NUMERIC.fullmatch(word) else word), word)
-    return {key: Diagnostic(key[0], _unknown(word)) for key, word in islice(found.items(), MAX_FAULTS + 1)}
+    return {key: Diagnostic(key[0], _unknown(word)) for key, word in islice(found.items(), MAX_ERRORS + 1)}
 
 
 def _words(grammar: Grammar) -> Iterator[tuple[int, str]]:

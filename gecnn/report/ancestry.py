@@ -9,8 +9,8 @@ from gecnn.report.studies import Study, fitness
 
 
 def lineage(study: Study) -> list[Candidate]:
-    """The champion, its first parent, that one's first parent, and so on."""
-    line = [study.champion] if study.champion else []
+    """The best, its first parent, that one's first parent, and so on."""
+    line = [study.best] if study.best else []
     while line and line[-1].parents:
         line.append(study.runs[line[-1].run][line[-1].parents[0]])
     return line
@@ -25,10 +25,10 @@ def _ancestors(run: Sequence[Candidate], youngest: int) -> list[Candidate]:
 
 
 def ancestry_chart(study: Study) -> Chart | None:
-    if not (study.champion and study.champion.parents):
+    if not (study.best and study.best.parents):
         return None
-    run, line = study.runs[study.champion.run], lineage(study)
-    family, direct = _ancestors(run, study.champion.index), {candidate.index for candidate in line}
+    run, line = study.runs[study.best.run], lineage(study)
+    family, direct = _ancestors(run, study.best.index), {candidate.index for candidate in line}
     others = charts.sample([c for c in family if c.index not in direct], charts.MOST_DOTS)
     values = [value for candidate in family if (value := fitness(candidate)) is not None]
     floor = min(values) - ((max(values) - min(values)) / 5 or abs(min(values)) / 20 or 1)
@@ -49,7 +49,7 @@ def ancestry_chart(study: Study) -> Chart | None:
         | {"y": [floor] * len(unscored), "hovertemplate": "index %{customdata[1]}<extra></extra>"},
         charts.star(study, "index"),
     )
-    x = charts.count_axis(f"Index in run {study.champion.run}", study.champion.index)
+    x = charts.count_axis(f"Index in run {study.best.run}", study.best.index)
     return Chart(
         "ancestry",
         "Ancestry",

@@ -101,4 +101,4 @@ def cloud(count: int) -> Spec:
 
 def star(study: Study, x: str) -> Spec:
     marker = {"symbol": "star", "size": 16, "color": RED, "line": {"color": "white", "width": 1}}
-    return dots(study.champion_title, [study.champion] if study.champion else [], x, marker)
+    return dots(study.best_title, [study.best] if study.best else [], x, marker)

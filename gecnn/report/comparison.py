@@ -40,8 +40,8 @@ def _band(study: Study, colour: str, trained_only: bool) -> Iterator[Spec]:
     yield charts.lines(_name(study), [means], {"color": colour, "width": 2.2, "shape": "hv"}, **group)
 
 
-def race_chart(studies: Sequence[Study]) -> Chart | None:
-    if not any(study.champion for study in studies):
+def convergence_chart(studies: Sequence[Study]) -> Chart | None:
+    if not any(study.best for study in studies):
         return None
     longest = max(len(run) for study in studies for run in study.runs)
     views = {
@@ -64,7 +64,11 @@ def race_chart(studies: Sequence[Study]) -> Chart | None:
 
 
 def fronts_chart(studies: Sequence[Study]) -> Chart | None:
-    sized = {number: study for number, study in enumerate(studies) if study.record.image and study.champion}
+    sized = {
+        number: study
+        for number, study in enumerate(studies)
+        if not study.record.has_fitness_function and study.best
+    }
     if not sized:
         return None
     views = {

@@ -7,7 +7,7 @@ from gecnn.records import Outcome, Stage, Trial
 from gecnn.report import charts
 from gecnn.report.charts import Chart, Spec
 from gecnn.report.studies import Study
-from gecnn.search.campaign import leaders
+from gecnn.search.controller import top_candidates
 
 LEADERS = 3
 BACKGROUND = 100  # more curves than these would be one blot
@@ -31,10 +31,10 @@ def _search(study: Study) -> list[Spec]:
     stopped = [c for c in shown if c.result and c.result.outcome is Outcome.STOPPED]
     best = [
         _curves(_name(study, c.run, c.index), [c], charts.colour(place), 2.2, legendrank=place)
-        for place, c in enumerate(leaders(trained, LEADERS))
+        for place, c in enumerate(top_candidates(trained, LEADERS))
     ]
     return [
-        _curves("Others", (c for c in shown if c.contends), charts.GREY, 1, opacity=0.4, hoverinfo="skip"),
+        _curves("Others", (c for c in shown if c.can_win), charts.GREY, 1, opacity=0.4, hoverinfo="skip"),
         _curves("Stopped early", stopped, charts.ORANGE, 1, opacity=0.5, hoverinfo="skip"),
         *reversed(best),
     ]

@@ -59,11 +59,11 @@ class Piece:
         self.wires.append((path, part.form in ("box", "slim", "join")))
 
 
-def draw_champion(study: Study) -> Piece | None:
+def draw_best(study: Study) -> Piece | None:
     record = study.record
-    if not (study.champion and record.image):
+    if not study.best or record.has_fitness_function:
         return None
-    network = assemble([study.champion.network], record.image, len(record.class_names))
+    network = assemble([study.best.network], record.image, len(record.class_names))
     image = _box("Input", "", network.input)
     drawings = (_chain([image, *_pieces(network.nodes, room)], room) for room in ROWS)
     return min(drawings, key=lambda drawing: drawing.height)

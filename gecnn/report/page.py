@@ -14,7 +14,7 @@ from gecnn.errors import InputError
 from gecnn.report import ancestry, comparison, confusion, failures, progress, repeating, usage
 from gecnn.report.charts import colour
 from gecnn.report.curves import curves_chart
-from gecnn.report.drawing import draw_champion
+from gecnn.report.drawing import draw_best
 from gecnn.report.studies import Study, open_studies
 from gecnn.report.table import candidate_table
 from gecnn.results.status import STAGES
@@ -51,12 +51,12 @@ def _target(output: Path, checkpoints: Sequence[Path]) -> Path:
 
 
 def _section(study: Study) -> dict[str, Any]:
-    trainings = usage.stints(study)
+    trainings = usage.training_spans(study)
     return {
         "study": study,
         "fitness": progress.fitness_chart(study),
         "size": progress.size_chart(study),
-        "drawing": draw_champion(study),
+        "drawing": draw_best(study),
         "ancestry": ancestry.ancestry_chart(study),
         "lineage": ancestry.lineage(study),
         "curves": curves_chart(study),
@@ -73,7 +73,7 @@ def _section(study: Study) -> dict[str, Any]:
 
 def _comparison(studies: Sequence[Study]) -> dict[str, Any]:
     return {
-        "race": comparison.race_chart(studies),
+        "race": comparison.convergence_chart(studies),
         "fronts": comparison.fronts_chart(studies),
         "differences": comparison.differences(studies),
         "comparable": comparison.comparable(studies),

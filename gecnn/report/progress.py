@@ -17,7 +17,7 @@ def best_so_far(run: Sequence[Candidate]) -> list[float | None]:
     """After each candidate, the highest fitness of those that finished."""
     best, course = None, []
     for candidate in run:
-        if candidate.contends and (value := fitness(candidate)) is not None:
+        if candidate.can_win and (value := fitness(candidate)) is not None:
             best = value if best is None else max(best, value)
         course.append(best)
     return course
@@ -75,8 +75,8 @@ def fitness_chart(study: Study) -> Chart | None:
     marker = charts.cloud(len(shown))
     stopped = marker | {"symbol": "circle-open"}
     traces = (
-        charts.dots("Finished", [c for c in shown if c.contends], "evaluation", marker),
-        charts.dots("Stopped early", [c for c in shown if not c.contends], "evaluation", stopped),
+        charts.dots("Finished", [c for c in shown if c.can_win], "evaluation", marker),
+        charts.dots("Stopped early", [c for c in shown if not c.can_win], "evaluation", stopped),
         *_run_lines(study),
         charts.star(study, "evaluation"),
     )
@@ -117,8 +117,8 @@ def front_line(name: str, study: Study, objective: Objective, colour: str) -> Sp
 
 
 def size_chart(study: Study) -> Chart | None:
-    finished = [candidate for candidate in study.record.candidates if candidate.contends]
-    if not (finished and study.record.image):
+    finished = [candidate for candidate in study.record.candidates if candidate.can_win]
+    if not finished or study.record.has_fitness_function:
         return None
     shown = charts.sample(finished, charts.MOST_DOTS)
     views = {}

@@ -12,7 +12,7 @@ def experiment_file(record: Record) -> str:
     settings = record.experiment.settings() | {"search.grammar": GRAMMAR}
     if record.cutoff:
         settings |= {"search.evaluations": record.cutoff, "search.hours": None}
-    idle = ("cluster",) if record.image else ("cluster", "data", "training", "final")
+    idle = ("cluster", "data", "training", "final") if record.has_fitness_function else ("cluster",)
     tables: dict[str, list[str]] = {}
     for name, value in settings.items():
         table, key = name.split(".")

@@ -7,12 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import h5py
-
 from gecnn.checkpoint.file import load
 from gecnn.records import Candidate, Record, Retraining
 from gecnn.results.summary import current_retrainings, summarise
-from gecnn.search.campaign import leaders
+from gecnn.search.controller import top_candidates
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,6 @@ ANY = Scale("Fitness", percent=False)
 class Study:
     label: str
     record: Record
-    written_by: str
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -44,11 +41,11 @@ class Study:
     def subject(self) -> str:
         """The data set's name without its folders, or the fitness function's."""
         subject: str = self.summary["subject"]
-        return Path(subject).name if self.record.image else subject
+        return subject if self.record.has_fitness_function else Path(subject).name
 
     @property
     def scale(self) -> Scale:
-        if not self.record.image:
+        if self.record.has_fitness_function:
             return ANY
         return BALANCED if self.record.experiment.training.metric == "balanced" else ACCURACY
 
@@ -61,12 +58,12 @@ class Study:
         return runs
 
     @cached_property
-    def champion(self) -> Candidate | None:
+    def best(self) -> Candidate | None:
         """The winner, or until there is one, the best so far."""
-        return self.record.winner or next(iter(leaders(self.record.candidates, 1)), None)
+        return self.record.winner or next(iter(top_candidates(self.record.candidates, 1)), None)
 
     @property
-    def champion_title(self) -> str:
+    def best_title(self) -> str:
         return "Winner" if self.record.winner else "Best so far"
 
     @property
@@ -84,14 +81,8 @@ def open_studies(checkpoints: Sequence[Path]) -> list[Study]:
     """A file that is named twice stands once."""
     paths = {path.expanduser().resolve(): path for path in checkpoints}
     return [
-        Study(label, load(given), _writer(path))
-        for label, (path, given) in zip(_labels(list(paths)), paths.items(), strict=True)
+        Study(label, load(given)) for label, given in zip(_labels(list(paths)), paths.values(), strict=True)
     ]
-
-
-def _writer(path: Path) -> str:
-    with path.open("rb") as stream, h5py.File(stream) as file:
-        return str(file.attrs["written_by"])
 
 
 def _labels(paths: Sequence[Path]) -> list[str]:

@@ -22,7 +22,11 @@ TRAINING_ONLY = ("epochs", "parameters", "flops")
 
 
 def candidate_table(study: Study) -> dict[str, Any]:
-    columns = [column for column in COLUMNS if study.record.image or column[0] not in TRAINING_ONLY]
+    columns = [
+        column
+        for column in COLUMNS
+        if not study.record.has_fitness_function or column[0] not in TRAINING_ONLY
+    ]
     rows = []
     for fields in map(row, study.record.candidates):
         fields["parents"] = " ".join(map(str, fields["parents"]))

@@ -17,7 +17,7 @@ PAUSE = 60  # seconds without any training, past which the search counts as inte
 STAGES = {Stage.SEARCH: "Search", Stage.SELECTION: "Reruns", Stage.FINAL: "Final trainings"}
 
 
-class Stint(NamedTuple):
+class TrainingSpan(NamedTuple):
     worker: str
     stage: Stage
     span: Span
@@ -39,7 +39,7 @@ def _union(spans: Iterable[Span], gap: float = 0) -> list[Span]:
     return merged
 
 
-def stints(study: Study) -> list[Stint]:
+def training_spans(study: Study) -> list[TrainingSpan]:
     """Every training that has ended, on a clock that starts with the first and skips interruptions."""
     record, found = study.record, []
     for trial in (*record.candidates, *record.retrainings):
@@ -47,7 +47,7 @@ def stints(study: Study) -> list[Stint]:
             # One that was resumed keeps its first start, but its share of the device bounds how long it ran.
             start = max(result.started, result.ended - result.seconds * record.experiment.cluster.slots)
             stage = trial.stage if isinstance(trial, Retraining) else Stage.SEARCH
-            found.append(Stint(result.worker, stage, (start, result.ended)))
+            found.append(TrainingSpan(result.worker, stage, (start, result.ended)))
     if not (sittings := _union((stint.span for stint in found), PAUSE)):
         return []
     clock = np.cumsum([0, *(end - start for start, end in sittings)]).repeat(2)[1:-1]
@@ -59,14 +59,14 @@ def stints(study: Study) -> list[Stint]:
     ]
 
 
-def _by_worker(trainings: Sequence[Stint]) -> dict[str, list[Span]]:
+def _by_worker(trainings: Sequence[TrainingSpan]) -> dict[str, list[Span]]:
     spans: dict[str, list[Span]] = {}
     for stint in trainings:
         spans.setdefault(stint.worker, []).append(stint.span)
     return spans
 
 
-def loads(trainings: Sequence[Stint]) -> list[Load]:
+def loads(trainings: Sequence[TrainingSpan]) -> list[Load]:
     total = max((stint.span[1] for stint in trainings), default=0)
     found = (
         Load(worker, len(spans), sum(end - start for start, end in _union(spans)) / total)
@@ -82,7 +82,7 @@ def _under_way(spans: Sequence[Span], total: float) -> list[float]:
     return [round(float(within) * BINS / total, 3) for within in np.diff(elapsed)]
 
 
-def usage_chart(trainings: Sequence[Stint]) -> Chart | None:
+def usage_chart(trainings: Sequence[TrainingSpan]) -> Chart | None:
     if not trainings:
         return None
     total = max(stint.span[1] for stint in trainings)

@@ -1,18 +1,14 @@
 """One row per candidate, with nothing in it that depends on timing or on the workers."""
 
-import csv
-import json
-import re
-from typing import Any, TextIO
+from typing import Any
 
 from gecnn.checkpoint.layout import PENDING
-from gecnn.records import Candidate, Record
+from gecnn.records import Candidate
 
 FIELDS = (
     *("run", "index", "genome", "network", "outcome", "fitness", "epochs", "parameters", "flops", "reused"),
     *("parents", "operators", "reason"),
 )
-NUMBER = re.compile(r"[-+]([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 def row(candidate: Candidate) -> dict[str, Any]:
@@ -33,21 +29,3 @@ def row(candidate: Candidate) -> dict[str, Any]:
         result.reason if result else "",
     )
     return dict(zip(FIELDS, values, strict=True))
-
-
-def write_json(record: Record, out: TextIO) -> None:
-    out.writelines(json.dumps(row(candidate)) + "\n" for candidate in record.candidates)
-
-
-def write_csv(record: Record, out: TextIO) -> None:
-    writer = csv.writer(out, lineterminator="\n")
-    writer.writerow(FIELDS)
-    writer.writerows(map(cell, row(candidate).values()) for candidate in record.candidates)
-
-
-def cell(value: object) -> object:
-    if isinstance(value, tuple):
-        return " ".join(map(str, value))
-    if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) and not NUMBER.fullmatch(value):
-        return f"'{value}"  # a spreadsheet would take it for a formula
-    return value

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from datetime import timedelta
 from typing import Any
 
+from gecnn.config.recipes import RECIPES
+
 STAGES = {
     "search": "searching",
     "selection": "choosing the winner",
@@ -48,7 +50,7 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
     yield f"Time: {_duration(summary['seconds'])}, with {_duration(summary['device_seconds'])} on the devices"
     if summary["cutoff"]:
         repeat = f"--evaluations {summary['cutoff']}"
-        if settings["training.recipe"] == "modern":  # the hours may have chosen these too
+        if RECIPES[settings["training.recipe"]].adaptive:  # the hours may have chosen these too
             repeat += f" --epochs {settings['training.epochs']}"
             repeat += f" --set search.max_flops={settings['search.max_flops']}"
         yield f"The hours ended the search; {repeat} in their place repeats it"

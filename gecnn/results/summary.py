@@ -5,12 +5,13 @@ from statistics import fmean, stdev
 from typing import Any
 
 from gecnn.checkpoint.layout import PENDING
-from gecnn.configuration import load_experiment
+from gecnn.config.defaults import has_modern_layers
+from gecnn.config.loading import load_experiment
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.network.assembly import assemble, walk
 from gecnn.records import Candidate, Outcome, Record, Retraining, Stage
 from gecnn.results.history import row
-from gecnn.search.campaign import leaders, mean_fitness
+from gecnn.search.controller import mean_fitness, top_candidates
 from gecnn.search.pareto import pareto_front
 
 SHOWN = 5
@@ -45,7 +46,7 @@ def summarise(record: Record) -> dict[str, Any]:
     )
     return {
         "stage": record.stage,
-        "subject": record.experiment.data.name if record.image else record.fingerprint,
+        "subject": record.fingerprint if record.has_fitness_function else record.experiment.data.name,
         "evaluations": len(candidates) - outcomes[PENDING],
         "budget": None if record.timed else record.budget * search.runs,
         "cutoff": record.cutoff,
@@ -54,7 +55,7 @@ def summarise(record: Record) -> dict[str, Any]:
         "outcomes": dict(outcomes.most_common()),
         "seconds": record.seconds,
         "device_seconds": sum(result.seconds for result in results),
-        "best": [_shown(c, record) for c in leaders(candidates, SHOWN)],
+        "best": [_shown(c, record) for c in top_candidates(candidates, SHOWN)],
         "pareto": [_shown(c, record) for c in pareto_front(candidates, search.second_objective)]
         if search.second_objective
         else [],
@@ -83,7 +84,7 @@ def _finalist(candidate: Candidate, record: Record) -> dict[str, Any]:
 def _shown(candidate: Candidate, record: Record) -> dict[str, Any]:
     """Its row, with an outline: its text or, of a long modern one, its layers' widths."""
     outline = candidate.network
-    if record.image and record.experiment.modern and len(outline) > LONGEST_TEXT:
+    if not record.has_fitness_function and len(outline) > LONGEST_TEXT and has_modern_layers(outline):
         network = assemble([outline], record.image, len(record.class_names))
         weighted = (node for _, node in walk(network.nodes) if {"filters", "units"} & {*node.layer.values})
         widths = " ".join(str(node.output[-1]) for node in weighted)

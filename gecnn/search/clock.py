@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from random import Random
 
-from gecnn.experiment import Experiment
+from gecnn.config.experiment import Experiment
 from gecnn.records import Candidate, Outcome, Result
 from gecnn.search.engine import Engine
 from gecnn.search.space import Space, express
@@ -75,7 +75,7 @@ class Run:
         passed = len(result.curve) - (result.outcome in (Outcome.OK, Outcome.STOPPED))
         candidate.result, candidate.passed = result, max(candidate.passed, passed)
         for repeat in self._repeats.pop(index, ()):
-            repeat.result = _borrowed(result)
+            repeat.result = _reused(result)
 
     def _has_room(self) -> bool:
         if self.engine.generational and len(self.candidates) % self.engine.lanes == 0:
@@ -105,9 +105,9 @@ class Run:
         elif phenotype.text in self._originals:
             candidate.original = self._originals[phenotype.text][0]
             if result := self.candidates[candidate.original].result:
-                candidate.result = _borrowed(result)
+                candidate.result = _reused(result)
         elif self.stopping:
-            candidate.bars = self.stopping.bars(candidate)
+            candidate.thresholds = self.stopping.thresholds(candidate)
         self._enter(candidate)
 
     def _enter(self, candidate: Candidate) -> None:
@@ -126,7 +126,7 @@ class Run:
         heapq.heappush(self._lanes, (end, candidate.index, self.epochs))
 
     def _schedule(self, candidate: Candidate, epoch: int) -> None:
-        rung = next((rung for rung, _ in candidate.bars if rung > epoch), self.epochs)
+        rung = next((rung for rung, _ in candidate.thresholds if rung > epoch), self.epochs)
         heapq.heappush(self._lanes, (self._time + cost(candidate.flops, rung - epoch), candidate.index, rung))
 
     def _take_event(self) -> bool:
@@ -149,6 +149,6 @@ class Run:
         return True
 
 
-def _borrowed(result: Result) -> Result:
+def _reused(result: Result) -> Result:
     """A repeat has its original's result and none of its cost."""
     return replace(result, seconds=0.0, started=0.0, ended=0.0, worker="", platform="")

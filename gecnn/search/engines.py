@@ -1,7 +1,7 @@
 """Makes the engine that an experiment names."""
 
+from gecnn.config.experiment import Experiment
 from gecnn.errors import InputError
-from gecnn.experiment import Experiment
 from gecnn.search.engine import Engine
 from gecnn.search.ge import GeEngine
 from gecnn.search.sampling import RandomEngine

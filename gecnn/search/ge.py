@@ -2,7 +2,7 @@
 
 from random import Random
 
-from gecnn.experiment import Ge
+from gecnn.config.experiment import Ge
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
 from gecnn.grammar.rules import Grammar, Rule
 from gecnn.records import Candidate
@@ -83,4 +83,4 @@ class GeEngine:
         return self.generations + unfinished
 
     def _survivors(self) -> list[Candidate]:
-        return sorted(self.parents + self.children, key=lambda c: c.standing, reverse=True)[: self.lanes]
+        return sorted(self.parents + self.children, key=lambda c: c.rank_key, reverse=True)[: self.lanes]

@@ -32,7 +32,7 @@ def contenders(candidates: Iterable[Candidate], objective: Objective | None, top
     finished = [
         (size(c, objective), -c.result.fitness, c.run, c.index, c)
         for c in candidates
-        if c.contends and c.result and c.result.fitness is not None
+        if c.can_win and c.result and c.result.fitness is not None
     ]
     finished.sort(key=lambda row: row[:4])
     fittest = [float("-inf")] * top_k  # a heap

@@ -48,7 +48,7 @@ class RandomEngine:
         unfinished = []
         for first in range(len(self._populations) * self.lanes, len(self.results), self.lanes):
             newcomers = self.results[first : first + self.lanes]
-            elite = sorted(self._elite + newcomers, key=lambda c: c.standing, reverse=True)[: self.lanes]
+            elite = sorted(self._elite + newcomers, key=lambda c: c.rank_key, reverse=True)[: self.lanes]
             population = tuple(candidate.index for candidate in elite)
             if len(newcomers) < self.lanes:
                 unfinished.append(population)

@@ -1,11 +1,10 @@
 """The search space: what a genome stands for, and whether that can be trained."""
 
-import shlex
 from dataclasses import dataclass
 from typing import Protocol
 
 from gecnn.errors import InputError
-from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome, Tokens, derive
+from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome, Tokens, derive, tokens_text
 from gecnn.grammar.rules import Grammar
 from gecnn.network.assembly import BadShape, Network, assemble, canonical_text
 from gecnn.network.layers import Layer, Shape
@@ -47,21 +46,25 @@ class NetworkSpace:
     max_flops: float = float("inf")
 
     def judge(self, tokens: Tokens) -> Phenotype:
-        try:
-            network = assemble(tokens, self.image, self.classes)
-        except BadShape as error:
-            return Phenotype(Outcome.BAD_SHAPE, canonical_text(error.layers), str(error), error.layers)
-        except InputError as error:
-            return Phenotype(Outcome.MALFORMED, reason=str(error))
-        reason = ""
-        if network.parameters > self.max_parameters:
-            reason = (
-                f"{network.parameters:,} parameters, and search.max_parameters is {self.max_parameters:,}"
-            )
-        elif network.flops > self.max_flops:
-            reason = f"{network.flops:,} FLOPs, and search.max_flops is {self.max_flops:,}"
-        outcome = Outcome.TOO_LARGE if reason else Outcome.OK
-        return Phenotype(outcome, network.text, reason, network.layers, network)
+        return check_network(tokens, self.image, self.classes, self.max_parameters, self.max_flops)
+
+
+def check_network(
+    tokens: Tokens, image: Shape, classes: int, max_parameters: float, max_flops: float
+) -> Phenotype:
+    try:
+        network = assemble(tokens, image, classes)
+    except BadShape as error:
+        return Phenotype(Outcome.BAD_SHAPE, canonical_text(error.layers), str(error), error.layers)
+    except InputError as error:
+        return Phenotype(Outcome.MALFORMED, reason=str(error))
+    reason = ""
+    if network.parameters > max_parameters:
+        reason = f"{network.parameters:,} parameters, and search.max_parameters is {max_parameters:,}"
+    elif network.flops > max_flops:
+        reason = f"{network.flops:,} FLOPs, and search.max_flops is {max_flops:,}"
+    outcome = Outcome.TOO_LARGE if reason else Outcome.OK
+    return Phenotype(outcome, network.text, reason, network.layers, network)
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class TokenSpace:
     grammar: Grammar
 
     def judge(self, tokens: Tokens) -> Phenotype:
-        return Phenotype(Outcome.OK, shlex.join(tokens or ("",)))
+        return Phenotype(Outcome.OK, tokens_text(tokens))
 
 
 def express(space: Space, genome: Genome) -> Phenotype:

@@ -1,12 +1,10 @@
 """Turns the networks that a user already has into genomes of the grammar."""
 
-import shlex
-
 from gecnn.errors import InputError
-from gecnn.grammar.mapping import Genome, parse_genome
-from gecnn.grammar.parsing import find_genome
+from gecnn.grammar.mapping import Genome, parse_genome, parse_tokens
+from gecnn.grammar.reverse_mapping import find_genome
 from gecnn.grammar.rules import Grammar
-from gecnn.network.layers import KINDS, Layer
+from gecnn.network.layers import LAYER_SPECS, Layer
 from gecnn.network.reading import LAYER_KEY, NAMES, WORD, read_layers, starts_layer
 from gecnn.records import Outcome
 from gecnn.search.space import Phenotype, Space, TokenSpace, express
@@ -47,13 +45,13 @@ def _valid(phenotype: Phenotype) -> Phenotype:
 
 def _from_tokens(grammar: Grammar, text: str) -> Genome | None:
     try:
-        tokens = [token for token in shlex.split(text) if token]
+        tokens = parse_tokens(text)
     except ValueError as error:
         raise InputError(str(error).lower()) from None
     return find_genome(
         grammar,
         0,
-        lambda read, token: read + 1 if tokens[read : read + 1] == [token] else None,
+        lambda read, token: read + 1 if tokens[read : read + 1] == (token,) else None,
         lambda read: read == len(tokens),
     )
 
@@ -96,7 +94,7 @@ class _LayerReader:
         return value is not None if free else value == self.layers[place].values[name]
 
     def _may_follow(self, place: int, words: tuple[str, ...], word: str) -> bool:
-        kind = KINDS[self.layers[place].kind]
+        kind = LAYER_SPECS[self.layers[place].kind]
         if not words:
             return NAMES.get(word) is kind
         return len(words) <= 2 * len(kind.arguments) and any(

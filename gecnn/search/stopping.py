@@ -6,8 +6,8 @@ The best networks often start slowly, so a candidate is stopped for a wide gap, 
 import math
 from statistics import fmean
 
-from gecnn.experiment import Experiment
-from gecnn.records import Bars, Candidate
+from gecnn.config.experiment import Experiment
+from gecnn.records import Candidate, Thresholds
 from gecnn.search.pareto import contenders, size
 
 LEADERS = 2
@@ -25,7 +25,7 @@ def rungs(epochs: int) -> dict[int, float]:
     return margins
 
 
-def behind(accuracy: float, margin: float) -> float:
+def lower_by_margin(accuracy: float, margin: float) -> float:
     """The accuracy that trails by `margin` on the arcsine scale, where noise is the same everywhere.
 
     So 3 points at 50% are 0.7 points at 99%, and 0.5 points at 1%.
@@ -44,15 +44,15 @@ class Stopping:
         if candidate.result and len(candidate.result.curve) >= self.epochs:
             self._contenders.append(candidate)
 
-    def bars(self, candidate: Candidate) -> Bars:
+    def thresholds(self, candidate: Candidate) -> Thresholds:
         """With a second objective, a candidate is held only against leaders that are no larger."""
         self._contenders = contenders(self._contenders, self.objective, LEADERS)
         rivals = [c for c in self._contenders if size(c, self.objective) <= size(candidate, self.objective)]
         curves = [leader.result.curve for leader in contenders(rivals, None, LEADERS) if leader.result]
         if len(curves) < LEADERS:
             return ()
-        bars = (
-            (epoch, behind(fmean(max(curve[:epoch]) for curve in curves), margin))
+        thresholds = (
+            (epoch, lower_by_margin(fmean(max(curve[:epoch]) for curve in curves), margin))
             for epoch, margin in self.margins.items()
         )
-        return tuple((epoch, bar) for epoch, bar in bars if bar > 0)
+        return tuple((epoch, bar) for epoch, bar in thresholds if bar > 0)

@@ -12,11 +12,6 @@ HOLE, SMALLEST_PATCH, LARGEST_PATCH = 12 / 32, 8 / 32, 22 / 32
 JITTER = 0.2
 
 
-def suited(level: str, epochs: int) -> str:
-    """A short training cannot overfit, and only loses by harder images."""
-    return level if level != "auto" else SHIFTS if epochs <= 20 else CUTOUT if epochs < 100 else FULL
-
-
 class Augmenter:
     def __init__(self, level: str, flips: bool, images: int, generator: torch.Generator) -> None:
         self.level, self.generator = level, generator

@@ -54,7 +54,7 @@ def _faster(module: nn.Module, precision: torch.dtype) -> nn.Module | None:
     return Elu(SELU_SCALE, SELU_ALPHA) if isinstance(module, nn.SELU) else None
 
 
-def hasten(model: nn.Sequential, precision: torch.dtype) -> None:
+def optimise_for_cpu(model: nn.Sequential, precision: torch.dtype) -> None:
     for place, (module, following) in enumerate(pairwise(list(model)), 1):
         activated = isinstance(module, nn.Sequential) and isinstance(module[-1], RISING)
         if activated and isinstance(following, nn.MaxPool2d):  # only the maximum needs activating

@@ -5,23 +5,24 @@ from dataclasses import replace
 
 import torch
 
+from gecnn.cluster.messages import Job, Notice
 from gecnn.records import Outcome, Result
 from gecnn.training.comparison import Comparison
 from gecnn.training.device import Device, open_device
+from gecnn.training.evaluator import SerialEvaluator
 from gecnn.training.fallback import GRAPHS, KERNELS, Fallbacks, is_out_of_memory, one_line
-from gecnn.training.job import Job, Notice, OneAtATime
 from gecnn.training.training_check import compare_graphs, compare_learner
 
 
-class DeviceCheck(OneAtATime):
-    """For `doctor`. A job's source names a recipe."""
+class DeviceCheck(SerialEvaluator):
+    """For `doctor`: checks the device for a job's recipe."""
 
     def __init__(self, gpu: bool) -> None:
         super().__init__()
         self.device = open_device(gpu)
 
     def evaluate(self, job: Job) -> Result:
-        device, recipe = self.device, str(job.source)
+        device, recipe = self.device, job.config.recipe
         fault = _step_fault(device, recipe) or _graph_fault(device, recipe)
         features = [
             f"its {name}" for name, used in ((KERNELS, device.kernels), (GRAPHS, device.graphs)) if used

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
+from gecnn.cluster.messages import Attempt
+
 KERNELS, GRAPHS = "Triton kernels", "CUDA graphs"
 NO_MEMORY = ("out of memory", "allocate memory", "bad_alloc", "ALLOC_FAILED")  # each library has its words
 
@@ -15,13 +17,6 @@ NO_MEMORY = ("out of memory", "allocate memory", "bad_alloc", "ALLOC_FAILED")  #
 def graph_of(network: str) -> str:
     """The feature that is one network's graph."""
     return f"a CUDA graph for {network}"
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """The feature that the trainer is trying, or None once it has survived."""
-
-    feature: str | None
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,21 @@ import torch
 from torch import Tensor
 
 from gecnn.network.assembly import Network
-from gecnn.training.fused import fuse
+from gecnn.training.fused import fusable, fuse
 from gecnn.training.kernels.adam import adam_step
 from gecnn.training.kernels.loss import loss_gradient
-from gecnn.training.learner import Course, standalone
+from gecnn.training.learner import TrainContext, standalone
 from gecnn.training.modules import channels_first, channels_last
 from gecnn.training.paper import BETAS, EPSILON, PaperLearner
 
 
 class FusedLearner(PaperLearner):
     fused = True
+    supports = staticmethod(fusable)
 
-    def __init__(self, network: Network, course: Course, generator: torch.Generator) -> None:
-        super().__init__(network, course, generator)
-        self._compute_with(self.master.to(course.precision))
+    def __init__(self, network: Network, context: TrainContext, generator: torch.Generator) -> None:
+        super().__init__(network, context, generator)
+        self._compute_with(self.master.to(context.precision))
 
     def _prepare(self) -> list[Tensor]:
         self.shapes = {name: channels_last(tensor).shape for name, tensor in self.model.named_parameters()}

@@ -2,10 +2,10 @@
 
 from torch import Tensor, nn
 
+from gecnn.training.builders import ACTIVATIONS, make
 from gecnn.training.kernels.activations import ALL_CODES
 from gecnn.training.kernels.normalisation import normalise
 from gecnn.training.modules import Normalisation, channels_first, channels_last
-from gecnn.training.plan import ACTIVATIONS, make
 
 NAMES = {ACTIVATIONS[name].module: name for name in ALL_CODES}
 

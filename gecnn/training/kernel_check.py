@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gecnn.network.assembly import assemble
+from gecnn.training.builders import ACTIVATIONS, make, plans
 from gecnn.training.comparison import Comparison
 from gecnn.training.device import Device
 from gecnn.training.fused import ALIGNED, POOLS
@@ -25,7 +26,6 @@ from gecnn.training.kernels.sums import column_sums
 from gecnn.training.kernels.tail import Tail, apply_tail
 from gecnn.training.modules import channels_first, channels_last
 from gecnn.training.paper import BETAS, EPSILON
-from gecnn.training.plan import ACTIVATIONS, make, plans
 
 TOLERANCE = 0.02  # of a tensor's largest error, over its largest value; bfloat16 rounds by up to 0.004
 WIDTHS = 16, 32, 128  # one for each tile size; the last takes two tiles

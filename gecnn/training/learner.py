@@ -1,30 +1,35 @@
 """A model with its optimiser: what every recipe's learner has."""
 
+import math
+import pkgutil
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
-from gecnn.experiment import Training
-from gecnn.network.assembly import Network
-from gecnn.training.cpu import hasten
+from gecnn.config.recipes import RECIPES, TrainConfig
+from gecnn.network.assembly import Network, walk
+from gecnn.training.batches import Batch
+from gecnn.training.cpu import optimise_for_cpu
 from gecnn.training.modules import build, channels_first, channels_last
 from gecnn.training.statistics import Statistics
-from gecnn.training.sweep import Batch
 
 
 @dataclass(frozen=True)
-class Course:
-    """What one training is to be."""
+class TrainContext:
+    """A training's settings, with what the data and the device add to them."""
 
-    settings: Training
+    config: TrainConfig
     statistics: Statistics
     images: int
-    batch: int
-    epochs: int
     precision: torch.dtype  # of convolutions and matrix products
     kernels: bool = False  # whether Triton's may be used
+
+    @property
+    def batch(self) -> int:
+        return min(self.images, self.config.batch_size)
 
 
 class Learner(ABC):
@@ -34,22 +39,32 @@ class Learner(ABC):
     """
 
     fused = False  # whether Triton kernels do all of a step, and so no generator is needed
+    larger_validation_batches = False  # whether its batch is small enough for validation to take several
 
-    def __init__(self, network: Network, course: Course, generator: torch.Generator) -> None:
-        self.network, self.course, self.generator = network, course, generator
+    def __init__(self, network: Network, context: TrainContext, generator: torch.Generator) -> None:
+        self.network, self.context, self.generator = network, context, generator
         self.classes = network.shapes[-1][0]
         self.steps = torch.zeros((), dtype=torch.int32 if self.fused else None, device=generator.device)
-        self.model = build(network, generator, course.settings.recipe == "modern")
-        course.statistics.calibrate(self.model)
-        if course.kernels:
+        self.model = build(network, generator, RECIPES[context.config.recipe].standardises)
+        context.statistics.initialise(self.model)
+        if context.kernels:
             from gecnn.training.fused_normalisation import fuse_normalisations  # CPU builds lack Triton
 
             fuse_normalisations(self.model)
         elif generator.device.type == "cpu" and not self.fused:
-            hasten(self.model, course.precision)
+            optimise_for_cpu(self.model, context.precision)
         self.parameters = self._prepare()
         self.master = flatten([parameter.detach() for parameter in self.parameters])
         self._compute_with(self.master)
+
+    @staticmethod
+    def supports(network: Network) -> bool:
+        return True
+
+    @staticmethod
+    def bytes_per_image(network: Network) -> int:
+        """A generous guess at the activations that a GPU holds for the warmup and the graphs."""
+        return 12 * activations(network)
 
     @abstractmethod
     def _prepare(self) -> list[Tensor]:
@@ -57,7 +72,7 @@ class Learner(ABC):
 
     @property
     def images_per_epoch(self) -> int:
-        return self.course.images
+        return self.context.images
 
     @abstractmethod
     def step(self, batch: Batch) -> None: ...
@@ -72,7 +87,7 @@ class Learner(ABC):
         return [part.view(channels_last(p).shape) for part, p in zip(parts, self.parameters, strict=True)]
 
     def _run(self, model: nn.Module, images: Tensor) -> Tensor:
-        half = self.course.precision is not torch.float32 and not self.fused
+        half = self.context.precision is not torch.float32 and not self.fused
         with torch.autocast(images.device.type, torch.bfloat16, enabled=half, cache_enabled=False):
             output: Tensor = model(images)
         return output
@@ -96,6 +111,18 @@ class Learner(ABC):
     def weights(self) -> dict[str, Tensor]:
         """The state_dict of the plain model."""
         return {name: standalone(tensor) for name, tensor in self.model.state_dict().items()}
+
+
+def choose_learner(network: Network, recipe: str, kernels: bool) -> type[Learner]:
+    # The fused one is imported only if it may be used, since CPU builds of torch lack Triton.
+    names = (RECIPES[recipe].fused_learner if kernels else ""), RECIPES[recipe].learner
+    kinds: Iterator[type[Learner]] = map(pkgutil.resolve_name, filter(None, names))
+    return next(kind for kind in kinds if kind.supports(network))
+
+
+def activations(network: Network) -> int:
+    """The values that one image gives in all layers."""
+    return sum(math.prod(node.output) for _, node in walk(network.nodes))
 
 
 def standalone(tensor: Tensor) -> Tensor:

@@ -5,22 +5,26 @@ import time
 from collections import Counter
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from pathlib import Path
 
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from gecnn import storage
+from gecnn.cluster.messages import Finished, Job, Passed, Report
+from gecnn.config.recipes import RECIPES
 from gecnn.network.assembly import Network
 from gecnn.records import Outcome, Result
-from gecnn.training.bench import Bench, choose_learner
-from gecnn.training.job import Finished, Job, Passed, Report, derive_seed
-from gecnn.training.learner import standalone
+from gecnn.seeds import derive_seed
+from gecnn.training.batches import Batch, BatchRunner
+from gecnn.training.device import Device
+from gecnn.training.device_data import DeviceData
+from gecnn.training.learner import TrainContext, choose_learner, standalone
 from gecnn.training.metrics import accuracy, fit_temperature
 from gecnn.training.modules import channels_first, restore
 from gecnn.training.sampling import Oversample, Shuffle
 from gecnn.training.slots import Slot
-from gecnn.training.sweep import Batch, Sweep
 
 BACKLOG = 3  # calls queued ahead of a stream: enough to bridge the host's work for other slots
 REPORT_SECONDS = 1.0
@@ -32,15 +36,30 @@ class Loop:
     Every draw is seeded by the job's seed and the place in the training, so the state has no generator.
     """
 
-    def __init__(self, job: Job, network: Network, bench: Bench, slot: Slot) -> None:
-        self.job, self.bench, self.slot = job, bench, slot
+    def __init__(
+        self, job: Job, network: Network, data: DeviceData, device: Device, slot: Slot, folder: Path
+    ) -> None:
+        self.job, self.config, self.data, self.device, self.slot, self.folder = (
+            job,
+            job.config,
+            data,
+            device,
+            slot,
+            folder,
+        )
         slot.clear()
-        self.generator = torch.Generator(slot.device).manual_seed(job.seed)
-        self.course, self.modern = bench.course(job), bench.settings.recipe == "modern"
-        kind = choose_learner(network, bench.settings.recipe, bench.device)
-        self.learner = kind(network, self.course, self.generator)
-        self.sampler = (Oversample if bench.settings.oversample else Shuffle)(bench.lessons(job).labels)
-        validated = 0 if job.with_validation else len(bench.validation.labels)
+        self.generator, self.split = (
+            torch.Generator(slot.device).manual_seed(job.seed),
+            data.train_split(job.config),
+        )
+        self.context = TrainContext(
+            job.config, data.statistics, len(self.split.labels), device.precision, device.kernels
+        )
+        self.learner = choose_learner(network, job.config.recipe, device.kernels)(
+            network, self.context, self.generator
+        )
+        self.sampler = (Oversample if job.config.oversample else Shuffle)(self.split.labels)
+        validated = 0 if job.config.with_validation else len(data.validation.labels)
         self.logits = torch.zeros(validated, self.learner.classes, device=slot.device)
         self.curve: list[float] = []  # NaN for an epoch without validation
         self.part = 0  # calls made in this epoch
@@ -52,15 +71,17 @@ class Loop:
         learner, job = self.learner, self.job
         start = self._stored_state() or {name: tensor.clone() for name, tensor in learner.state().items()}
         draws = None if self.learner.fused else self.generator
-        lessons, batch, dtype = self.bench.lessons(job), self.course.batch, learner.working.dtype
-        training = Sweep(self.slot, lessons, batch, dtype, learner.step, draws, learner.images_per_epoch)
-        learner.load(start)  # undoes the rehearsals
+        batch, dtype = self.context.batch, learner.working.dtype
+        training = BatchRunner(
+            self.slot, self.split, batch, dtype, learner.step, draws, learner.images_per_epoch
+        )
+        learner.load(start)  # undoes the warmups
         del start
         yield None
-        validation = None if job.with_validation else self._scoring()
-        bars, reported = dict(job.bars), time.monotonic()
-        validated = len(self.curve) < job.epochs
-        while len(self.curve) < job.epochs:
+        validation = None if self.config.with_validation else self._scoring()
+        thresholds, reported = dict(job.thresholds), time.monotonic()
+        validated = len(self.curve) < self.config.epochs
+        while len(self.curve) < self.config.epochs:
             yield from self._train_epoch(training)
             finite = learner.master.isfinite().all()  # a NaN loss leaves NaN weights for good
             self.curve.append((yield from self._validate(validation)))
@@ -70,78 +91,86 @@ class Loop:
                     job.key, self._result(Outcome.DIVERGED, f"the loss became NaN in epoch {epoch}")
                 )
                 return
-            if max(self.curve) < bars.get(epoch, 0):
+            if max(self.curve) < thresholds.get(epoch, 0):
                 yield Finished(
-                    job.key, self._result(Outcome.STOPPED, f"below {bars[epoch]:.4f} after epoch {epoch}")
+                    job.key,
+                    self._result(Outcome.STOPPED, f"below {thresholds[epoch]:.4f} after epoch {epoch}"),
                 )
                 return
-            if epoch in bars or (epoch < job.epochs and time.monotonic() - reported > REPORT_SECONDS):
+            if epoch in thresholds or (
+                epoch < self.config.epochs and time.monotonic() - reported > REPORT_SECONDS
+            ):
                 reported = time.monotonic()
                 yield Passed(job.key, epoch)
         result = self._result(Outcome.OK)
         if validation:
             if not validated:  # the state was saved after the last epoch
                 yield from self._validate(validation)
-            result = replace(result, temperature=fit_temperature(self.logits, self.bench.validation.labels))
+            result = replace(result, temperature=fit_temperature(self.logits, self.data.validation.labels))
         yield Finished(
             job.key, (yield from self._conclude(result)) if job.test or job.keep_weights else result
         )
 
-    def _train_epoch(self, sweep: Sweep) -> Iterator[None]:
+    def _train_epoch(self, runner: BatchRunner) -> Iterator[None]:
         epoch = len(self.curve)
         self.generator.manual_seed(derive_seed(self.job.seed, epoch))
-        sweep.order.copy_(self.sampler.order(self.generator)[: len(sweep.order)])
-        while self.part < len(sweep.parts):
+        runner.order.copy_(self.sampler.order(self.generator)[: len(runner.order)])
+        while self.part < len(runner.parts):
             self.generator.manual_seed(derive_seed(self.job.seed, epoch, self.part))
-            sweep.run(self.part)
+            runner.run(self.part)
             self.part += 1
-            yield from self.slot.settle(BACKLOG)
+            yield from self.slot.wait(BACKLOG)
             self.calls += 1
 
-    def _scoring(self) -> Sweep:
+    def _scoring(self) -> BatchRunner:
         learner, logits = self.learner, self.logits
 
         def keep(batch: Batch) -> None:
             logits.index_copy_(0, batch.indices, learner.logits(batch.images).float())
 
-        batch = self.course.batch * (1 if self.modern else self.slot.scoring_batches)
-        return Sweep(self.slot, self.bench.validation, batch, learner.working.dtype, keep)
+        batch = self.context.batch * (self.slot.scoring_batches if learner.larger_validation_batches else 1)
+        return BatchRunner(self.slot, self.data.validation, batch, learner.working.dtype, keep)
 
-    def _validate(self, sweep: Sweep | None) -> Generator[None, None, float]:
-        if not sweep:
-            yield from self.slot.settle()
+    def _validate(self, runner: BatchRunner | None) -> Generator[None, None, float]:
+        if not runner:
+            yield from self.slot.wait()
             return math.nan
-        for part in range(len(sweep.parts)):
-            sweep.run(part)
-            yield from self.slot.settle(BACKLOG if part + 1 < len(sweep.parts) else 0)
+        for part in range(len(runner.parts)):
+            runner.run(part)
+            yield from self.slot.wait(BACKLOG if part + 1 < len(runner.parts) else 0)
             self.calls += 1
-        balanced = self.bench.settings.metric == "balanced"
-        return accuracy(self.logits.argmax(1).cpu(), self.bench.validation.labels.cpu(), balanced)
+        balanced = self.config.metric == "balanced"
+        return accuracy(self.logits.argmax(1).cpu(), self.data.validation.labels.cpu(), balanced)
 
     def _conclude(self, result: Result) -> Generator[None, None, Result]:
         """Keep the weights, and test them in the plain float32 model, which is the one that users export."""
-        weights, test = self.learner.weights(), self.bench.test
+        weights, test = self.learner.weights(), self.data.test
         if self.job.test:
-            model, guesses = restore(self.learner.network, weights, self.modern, self.slot.device), []
-            for images in test.images.split(self.course.batch):
+            model, guesses = (
+                restore(
+                    self.learner.network, weights, RECIPES[self.config.recipe].standardises, self.slot.device
+                ),
+                [],
+            )
+            for images in test.images.split(self.context.batch):
                 with torch.no_grad():
                     guesses.append(model(channels_first(images / 255)).argmax(1))
-                yield from self.slot.settle()
+                yield from self.slot.wait()
                 self.calls += 1
             cells = Counter(zip(test.labels.tolist(), torch.cat(guesses).tolist(), strict=True))
             correct = sum(count for (truth, guess), count in cells.items() if truth == guess)
             confusion = tuple(sorted((*cell, count) for cell, count in cells.items()))
             result = replace(result, test=correct / len(test.labels), confusion=confusion)
         if self.job.keep_weights:
-            name = storage.store(self.bench.folder, "weights", safetensors.torch.save(weights))
+            name = storage.store(self.folder, "weights", safetensors.torch.save(weights))
             result = replace(result, weights=name)
         return replace(result, seconds=self.seconds, ended=time.time())
 
     def _result(self, outcome: Outcome, reason: str = "") -> Result:
-        curve = () if self.job.with_validation else tuple(self.curve)
+        curve = () if self.config.with_validation else tuple(self.curve)
         fitness = curve[-1] if curve and outcome is not Outcome.DIVERGED else None
         timing = self.seconds, self.started, time.time()
-        return Result(outcome, fitness, curve, reason, None, "", *timing, "", self.bench.device.platform)
+        return Result(outcome, fitness, curve, reason, None, "", *timing, "", self.device.platform)
 
     def save(self) -> str:
         """Store the state, and give its file's name."""
@@ -149,11 +178,11 @@ class Loop:
         state["curve"] = torch.tensor(self.curve, dtype=torch.float64)
         state["place"] = torch.tensor([self.part, self.seconds, self.started], dtype=torch.float64)
         state["layout"] = self._layout()
-        return storage.store(self.bench.folder, "state", safetensors.torch.save(state))
+        return storage.store(self.folder, "state", safetensors.torch.save(state))
 
     def _stored_state(self) -> dict[str, Tensor] | None:
         """Take up the job's saved state, if that is whole and from this kind of device."""
-        if not self.job.state or (content := storage.fetch(self.bench.folder, self.job.state)) is None:
+        if not self.job.state or (content := storage.fetch(self.folder, self.job.state)) is None:
             return None
         state = safetensors.torch.load(content)
         if not state["layout"].equal(self._layout()):

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gecnn.network.assembly import Network
-from gecnn.training.augmentation import Augmenter, suited
-from gecnn.training.learner import Course, Learner, flatten
+from gecnn.training.augmentation import Augmenter
+from gecnn.training.batches import Batch
+from gecnn.training.learner import Learner, TrainContext, flatten
 from gecnn.training.modules import Normalisation
-from gecnn.training.muon import Muon, hold, matrix
-from gecnn.training.sweep import Batch
+from gecnn.training.muon import Muon, matrix, renormalise
 
 # The settings are for this batch. The loss is a sum, so SGD's steps shrink with a smaller one by themselves.
 BATCH = 1000
@@ -29,20 +29,22 @@ HEAD_INPUT, HEAD_WIDTHS = 4.5, (128, 512)  # the root mean square and the sizes 
 
 
 class ModernLearner(Learner):
-    def __init__(self, network: Network, course: Course, generator: torch.Generator) -> None:
-        self.share, self.length = course.batch / BATCH, course.epochs * (course.images // course.batch)
-        super().__init__(network, course, generator)
-        settings, filters = course.settings, self.parameters[: self.filters]
+    def __init__(self, network: Network, context: TrainContext, generator: torch.Generator) -> None:
+        self.share, self.length = (
+            context.batch / BATCH,
+            context.config.epochs * (context.images // context.batch),
+        )
+        super().__init__(network, context, generator)
+        config, filters = context.config, self.parameters[: self.filters]
         # At a batch of 125, this root did better than the square root on CIFAR-10's validation set.
-        self.muon = Muon(filters, settings.learning_rate * self.share**0.25, course.precision)
+        self.muon = Muon(filters, config.learning_rate * self.share**0.25, context.precision)
         for matrices in self.muon.batches(self.master):
-            hold(matrices)
+            renormalise(matrices)
         self.velocity = torch.zeros_like(self.master)
         self.rates = torch.full_like(self.master[self.muon.size :], BIAS_RATE)
         self.limits = torch.full_like(self.rates, BIAS_STEP)
         self._scale_head()
-        level = suited(settings.augmentation, course.epochs)
-        self.augment = Augmenter(level, bool(settings.flips), course.images, generator)
+        self.augment = Augmenter(config.augmentation, config.flips, context.images, generator)
         self.every_class = torch.arange(self.classes, device=generator.device)
 
     @torch.no_grad()
@@ -76,7 +78,7 @@ class ModernLearner(Learner):
     def _scale_head(self) -> None:
         """Lets the logits start and learn alike, whatever the size and number of the head's inputs."""
         weight, *bias = self.head.parameters()
-        features = self._run(self.model[: self.network.head + 1], self.course.statistics.sample(64))
+        features = self._run(self.model[: self.network.head + 1], self.context.statistics.sample(64))
         width = weight.shape[1]
         usual = min(max(width, HEAD_WIDTHS[0]), HEAD_WIDTHS[1])
         scale = HEAD_INPUT / math.sqrt(width * usual) / (features.float().square().mean().sqrt() + 0.01)
@@ -88,14 +90,14 @@ class ModernLearner(Learner):
 
     @property
     def images_per_epoch(self) -> int:
-        return self.course.images - self.course.images % self.course.batch
+        return self.context.images - self.context.images % self.context.batch
 
     def step(self, batch: Batch) -> None:
         images, targets = self.augment(
             self.standardise(batch.images),
             (batch.labels[:, None] == self.every_class).float(),
             batch.indices,
-            self.steps // (self.length // self.course.epochs),
+            self.steps // (self.length // self.context.config.epochs),
             self.steps,
         )
         self._train(True)

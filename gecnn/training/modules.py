@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from gecnn.network.assembly import Network
-from gecnn.training.plan import make, plan
+from gecnn.training.builders import make, plan
 
 
 def channels_last(tensor: Tensor) -> Tensor:

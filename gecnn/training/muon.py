@@ -21,9 +21,9 @@ def _norms(matrices: Tensor) -> Tensor:
     return norms.add_(1e-12)
 
 
-def orthogonal(matrices: Tensor, precision: torch.dtype) -> Tensor:
+def newton_schulz(matrices: Tensor, precision: torch.dtype) -> Tensor:
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonal(matrices.mT, precision).mT
+        return newton_schulz(matrices.mT, precision).mT
     x: Tensor = (matrices / _norms(matrices)).to(precision)
     for _ in range(ITERATIONS):
         gram = x @ x.mT
@@ -32,7 +32,7 @@ def orthogonal(matrices: Tensor, precision: torch.dtype) -> Tensor:
     return x
 
 
-def hold(matrices: Tensor) -> None:
+def renormalise(matrices: Tensor) -> None:
     """Rows get a mean squared norm of 1, so a step's size relative to them follows its rate alone."""
     matrices.mul_(math.sqrt(matrices.shape[1]) / _norms(matrices))
 
@@ -55,6 +55,8 @@ class Muon:
             matrices.div_(_norms(matrices))
         gradient.add_(torch.add(gradient, velocity, alpha=MOMENTUM, out=velocity), alpha=MOMENTUM)
         for matrices, directions in zip(self.batches(weights), self.batches(gradient), strict=True):
-            hold(matrices)
+            renormalise(matrices)
             tallness = max(1, matrices.shape[1] / matrices.shape[2])  # else its few columns move it less
-            matrices.addcmul_(orthogonal(directions, self.precision), left, value=-self.rate * tallness**0.5)
+            matrices.addcmul_(
+                newton_schulz(directions, self.precision), left, value=-self.rate * tallness**0.5
+            )

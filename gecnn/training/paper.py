@@ -1,21 +1,30 @@
 """The paper's recipe: Adam at a constant rate, on the images as they are."""
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from gecnn.network.assembly import Network
-from gecnn.training.learner import Course, Learner, flatten
-from gecnn.training.sweep import Batch
+from gecnn.training.batches import Batch
+from gecnn.training.learner import Learner, TrainContext, activations, flatten
 
 BETAS, EPSILON = (0.9, 0.999), 1e-7
 
 
 class PaperLearner(Learner):
-    def __init__(self, network: Network, course: Course, generator: torch.Generator) -> None:
-        super().__init__(network, course, generator)
-        self.learning_rate = course.settings.learning_rate
+    larger_validation_batches = True
+
+    def __init__(self, network: Network, context: TrainContext, generator: torch.Generator) -> None:
+        super().__init__(network, context, generator)
+        self.learning_rate = context.config.learning_rate
         self.moments = torch.zeros_like(self.master), torch.zeros_like(self.master)
+
+    @staticmethod
+    def bytes_per_image(network: Network) -> int:
+        """With the first layer's patches, and the larger batches of validation."""
+        return 32 * (activations(network) + 64 * math.prod(network.input))
 
     def _prepare(self) -> list[Tensor]:
         return list(self.model.parameters())

@@ -33,7 +33,7 @@ class Slot:
         """A faster way to repeat `work`. The warmup, which may be run, meets each of its shapes."""
         return work
 
-    def settle(self, backlog: int = 0) -> Iterator[None]:
+    def wait(self, backlog: int = 0) -> Iterator[None]:
         """Yield until at most `backlog` calls are unfinished."""
         yield
 
@@ -76,7 +76,7 @@ class CudaSlot(Slot):
             self.graphs.append(_capture(work, self.pool_owner, generator))
         return self.graphs[-1].replay
 
-    def settle(self, backlog: int = 0) -> Iterator[None]:
+    def wait(self, backlog: int = 0) -> Iterator[None]:
         self.unfinished.append(self.stream.record_event())
         yield
         while len(self.unfinished) > backlog:

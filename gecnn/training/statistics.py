@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from gecnn.training.custom_modules import Standardise, Whitening
 from gecnn.training.modules import channels_first
-from gecnn.training.parts import Standardise, Whitening
 
 VALUES = 10_000_000  # that a statistic reads
 NOISE = 5e-4  # added to a component's variance, as a share of a pixel's, so that empty ones are not blown up
@@ -26,7 +26,7 @@ class Statistics:
         """NCHW from 0 to 1, on the images' device."""
         return channels_first(self.images[:count] / 255)
 
-    def calibrate(self, model: nn.Sequential) -> None:
+    def initialise(self, model: nn.Sequential) -> None:
         for module in model.modules():
             if isinstance(module, Standardise):
                 for buffer, value in zip((module.mean, module.deviation), self._moments(), strict=True):

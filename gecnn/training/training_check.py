@@ -7,17 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gecnn.experiment import Training
+from gecnn.config.recipes import TrainConfig
 from gecnn.network.assembly import Network, assemble
-from gecnn.training.bench import choose_learner
+from gecnn.training.batches import Batch, BatchRunner, Split
 from gecnn.training.comparison import Comparison
 from gecnn.training.device import Device
-from gecnn.training.learner import Course
+from gecnn.training.learner import TrainContext, choose_learner
 from gecnn.training.modules import build, channels_first
-from gecnn.training.paper import EPSILON
+from gecnn.training.paper import EPSILON, PaperLearner
 from gecnn.training.slots import CudaSlot, Slot
 from gecnn.training.statistics import Statistics
-from gecnn.training.sweep import Batch, Split, Sweep
 
 IMAGE, CLASSES, BATCH = (12, 10, 3), 10, 32
 STEPS = 18  # a graph of eight steps is replayed twice, and a shorter one ends the epoch
@@ -26,8 +25,8 @@ TOLERANCE, GRAPH_TOLERANCE = 0.05, 0.02
 MISTAKES = 0.2  # the share of its training images that the modern recipe may get wrong; chance is 0.9
 
 SETTINGS = {
-    "paper": Training(recipe="paper", learning_rate=0.001),
-    "modern": Training(recipe="modern", learning_rate=0.17, augmentation="full", flips=True),
+    "paper": TrainConfig("paper", 1, BATCH, 0.001),
+    "modern": TrainConfig("modern", 1, BATCH, 0.17, augmentation="full", flips=True),
 }
 FUSED = "Conv2D 16 3x3 elu, MaxPooling2D 2x2 same, {} Conv2D 32 3x3 tanh, AveragePooling2D 2x2 same, Dense 10"
 NORMALISED = (
@@ -60,7 +59,7 @@ def compare_learner(device: Device, recipe: str, seed: int = 0) -> list[Comparis
     trial, slot = _trial(device, recipe, NETWORKS[recipe][0].format(""), seed), Slot()
     slot.device, plain = device.place, replace(device, precision=torch.float32, kernels=False)
     ours = _train(trial, device, slot)
-    if recipe == "paper":
+    if issubclass(choose_learner(trial.network, recipe, kernels=False), PaperLearner):
         return [Comparison("a short training", _distance(ours, _train_with_adam(trial)), TOLERANCE)]
     # A fault that the reference shares would still show in the labels.
     mistakes = ours.after.argmax(1) != trial.split.labels.cpu()
@@ -99,17 +98,17 @@ def _train(trial: Trial, device: Device, slot: Slot) -> Logits:
     slot.clear()
     split, generator = trial.split, trial.generator()
     settings, statistics = SETTINGS[trial.recipe], Statistics(split.images)
-    course = Course(settings, statistics, len(split.labels), BATCH, 1, device.precision, device.kernels)
-    learner = choose_learner(trial.network, trial.recipe, device)(trial.network, course, generator)
+    context = TrainContext(settings, statistics, len(split.labels), device.precision, device.kernels)
+    learner = choose_learner(trial.network, trial.recipe, device.kernels)(trial.network, context, generator)
     start = {name: tensor.clone() for name, tensor in learner.state().items()}
     logits, dtype = torch.zeros(len(split.labels), CLASSES, device=device.place), learner.working.dtype
 
     def score(batch: Batch) -> None:
         logits.index_copy_(0, batch.indices, learner.logits(batch.images).float())
 
-    training = Sweep(slot, split, BATCH, dtype, learner.step, None if learner.fused else generator)
+    training = BatchRunner(slot, split, BATCH, dtype, learner.step, None if learner.fused else generator)
     learner.load(start)  # undoes the warmup
-    scoring = Sweep(slot, split, len(split.labels), dtype, score)
+    scoring = BatchRunner(slot, split, len(split.labels), dtype, score)
     scoring.run(0)
     before = logits.clone()
     for part in range(len(training.parts)):

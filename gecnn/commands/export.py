@@ -1,0 +1,118 @@
+"""`gecnn export`: picks a network of a search, takes or trains its weights, and writes the model's folder."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from gecnn import storage
+from gecnn.checkpoint import file
+from gecnn.cluster.pools import run_with_workers
+from gecnn.cluster.signals import StopSignal
+from gecnn.config.experiment import Settings, override
+from gecnn.errors import GecnnError, InputError, Interrupted
+from gecnn.export.model import TrainedModel, check_output, write_model
+from gecnn.records import INVALID, Candidate, Record, Result, Stage
+from gecnn.runner.dataset import open_dataset
+from gecnn.runner.jobs import make_job
+from gecnn.runner.output import log
+from gecnn.runner.progress import Log
+from gecnn.runner.single import SingleRunner, work_folder
+from gecnn.search.controller import top_candidates
+
+
+def run(checkpoint: Path, output: Path, name: str | None, settings: Settings, stop: StopSignal) -> None:
+    """`name` is RUN:INDEX, or an index in the first run. `settings` apply if a training is needed."""
+    path = checkpoint.expanduser().resolve()
+    run_with_workers(
+        lambda pool: _export(path, output, name, settings, SingleRunner(pool, stop, Log().say)), stop
+    )
+
+
+def _export(path: Path, output: Path, name: str | None, settings: Settings, runner: SingleRunner) -> None:
+    record = file.load(path)
+    if record.has_fitness_function:
+        raise InputError(f"{path} scores its candidates by {record.fingerprint}, so it holds no network")
+    candidate, experiment = _choose(record, name), override(record.experiment, settings)
+    if not (name or record.winner):
+        runner.say("the extended search has no winner yet, so this is the winner from before")
+    check_output(output)
+    same = experiment.final_epochs == record.experiment.final_epochs
+    stored = _stored(record, candidate, file.files_folder(path)) if same else None
+    record = replace(record, experiment=experiment)
+    # The folder stays until the model is written, so that a full disk costs little of a long training.
+    with work_folder(record.fingerprint, candidate.network, candidate.run, experiment.final_epochs) as folder:
+        model = _complete(record, candidate, stored, "data.name" in settings, runner, folder)
+        log(write_model(output, model, record))
+
+
+def _choose(record: Record, name: str | None) -> Candidate:
+    if name is None:
+        if winner := record.winner or record.earlier_winner:
+            return winner
+        best = "".join(
+            f"; the best so far is --candidate {c.run}:{c.index}"
+            for c in top_candidates(record.candidates, 1)
+        )
+        raise InputError(f"the search has no winner yet; `gecnn evolve` goes on with it{best}")
+    if not (match := re.fullmatch(r"(?:([0-9]{1,9})\s*[:,/]\s*)?([0-9]{1,9})", name.strip())):
+        raise InputError(f"--candidate needs a run and an index from the history, as in 0:17, not {name!r}")
+    place = int(match[1] or 0), int(match[2])
+    if not (candidate := next((c for c in record.candidates if (c.run, c.index) == place), None)):
+        raise InputError(f"run {place[0]} has no candidate {place[1]}; `gecnn history` lists them")
+    if candidate.result and candidate.result.outcome in INVALID:
+        raise InputError(f"candidate {name} cannot be trained: {candidate.result.reason}")
+    return candidate
+
+
+def _stored(record: Record, candidate: Candidate, folder: Path) -> tuple[Result, bytes] | None:
+    for again in record.retrainings_of(candidate, Stage.FINAL):
+        if again.result and again.result.weights and (weights := storage.fetch(folder, again.result.weights)):
+            return again.result, weights
+    return None
+
+
+def _held_out_temperature(record: Record, candidate: Candidate) -> float | None:
+    """That of the candidate's longest training that did not see the validation images."""
+    results = (trial.result for trial in (*record.retrainings_of(candidate, Stage.SELECTION), candidate))
+    fitted = [result for result in results if result and result.temperature]
+    return max(fitted, key=lambda result: len(result.curve)).temperature if fitted else None
+
+
+def _complete(
+    record: Record,
+    candidate: Candidate,
+    stored: tuple[Result, bytes] | None,
+    checks_data: bool,
+    runner: SingleRunner,
+    folder: Path,
+) -> TrainedModel:
+    """Train what the checkpoint lacks: the weights, or a network on which to fit their temperature."""
+    experiment, temperature, stages = record.experiment, _held_out_temperature(record, candidate), []
+    if experiment.recipe.final_uses_validation and not temperature:
+        runner.say("no stored training of this network calibrates its confidence, so a short one is made")
+        stages.append(Stage.SEARCH)
+    if not stored:
+        runner.say(f"candidate {candidate.run}:{candidate.index} has no stored weights, so it is trained now")
+        stages.append(Stage.FINAL)
+    results: list[Result] = []
+    try:
+        workers = [runner.choose_worker(experiment)] if stages else []
+        if workers or checks_data:
+            dataset = open_dataset(experiment, folder, workers, runner.stop, runner.say)
+            if dataset.header.fingerprint != record.fingerprint:
+                name = experiment.data.name
+                raise InputError(
+                    f"{name} has other images or labels than the search; name its own with --data"
+                )
+            jobs = [
+                make_job(candidate.network, experiment, dataset, stage, candidate.run) for stage in stages
+            ]
+            jobs = [replace(job, keep_weights=job.test) for job in jobs]
+            results = runner.run(jobs, experiment, workers[0], dataset, folder) if jobs else []
+    except GecnnError as error:
+        if checks_data or not stored or isinstance(error, Interrupted):
+            raise
+        runner.say(f"the confidence stays uncalibrated: {error}")
+    result, weights = stored or (results[-1], (folder / results[-1].weights).read_bytes())
+    temperature = result.temperature or (results[0].temperature if results else None) or temperature
+    return TrainedModel(candidate, experiment.final_epochs, replace(result, temperature=temperature), weights)

@@ -1,0 +1,51 @@
+"""`gecnn train`: trains one network, with the seed that it has in the first run of a search."""
+
+import json
+from dataclasses import replace
+
+from gecnn.cluster.messages import Pool
+from gecnn.cluster.pools import run_with_workers
+from gecnn.cluster.signals import StopSignal
+from gecnn.config.defaults import resolve_recipe
+from gecnn.config.experiment import Settings, make_experiment, override
+from gecnn.errors import InputError
+from gecnn.network.reading import read_layers
+from gecnn.records import Outcome
+from gecnn.runner.dataset import open_dataset
+from gecnn.runner.jobs import make_job
+from gecnn.runner.progress import Log, NullDisplay
+from gecnn.runner.single import SingleRunner, work_folder
+from gecnn.search.space import check_network
+
+FIELDS = "fitness", "test", "balanced_test", "curve", "seconds", "platform"
+
+
+def run(text: str, settings: Settings, as_json: bool, stop: StopSignal) -> None:
+    def as_master(pool: Pool) -> None:
+        _train(text, settings, as_json, SingleRunner(pool, stop, (NullDisplay() if as_json else Log()).say))
+
+    run_with_workers(as_master, stop)
+
+
+def _train(text: str, settings: Settings, as_json: bool, runner: SingleRunner) -> None:
+    read_layers([text])  # a misspelt layer is told before any data is prepared
+    experiment = resolve_recipe(make_experiment(settings), text)
+    experiment = override(experiment, {"search.max_flops": experiment.search.limits[1]})  # not a search's
+    with work_folder(text, experiment.model_dump(exclude={"cluster"})) as folder:
+        worker = runner.choose_worker(experiment)
+        dataset = open_dataset(experiment, folder, [worker], runner.stop, runner.say)
+        found = check_network(
+            (text,), dataset.header.image, dataset.header.classes, *experiment.search.limits
+        )
+        if found.outcome is not Outcome.OK:
+            raise InputError(f"this network cannot be trained on {experiment.data.name}: {found.reason}")
+        runner.say(f"{found.text}: {found.parameters:,} parameters, recipe {experiment.training.recipe}")
+        experiment = dataset.resolve(experiment, worker, runner.say)
+        job = replace(make_job(found.text, experiment, dataset), test=True)
+        (result,) = runner.run([job], experiment, worker, dataset, folder)
+    if as_json:
+        print(json.dumps({name: getattr(result, name) for name in FIELDS}))
+        return
+    balanced = experiment.training.metric == "balanced"
+    kind, test = ("Balanced accuracy", result.balanced_test) if balanced else ("Accuracy", result.test)
+    print(f"{kind}: validation {result.fitness:.2%}, test {test:.2%} ({result.seconds:.1f} s)")

@@ -1,0 +1,1 @@
+"""The settings: their definition, loading and errors, the recipes, and data-dependent defaults."""

@@ -1,0 +1,44 @@
+"""Prepares the data of a command, and resolves the settings that depend on it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gecnn.cluster.messages import Setup
+from gecnn.cluster.placement import Placement, least_memory
+from gecnn.cluster.signals import StopSignal
+from gecnn.config.defaults import DataProfile, resolve_defaults
+from gecnn.config.experiment import Experiment
+from gecnn.data.prepared import Header, read_header
+from gecnn.data.sources import data_folder, prepare
+
+
+@dataclass(frozen=True)
+class Dataset:
+    path: Path  # of the prepared file
+    header: Header
+    sizes: dict[str, int]  # how many images of each split are used
+
+    def setup(self, experiment: Experiment, folder: Path) -> Setup:
+        return Setup(experiment.cluster, folder, self.path, self.sizes)
+
+    def resolve(self, experiment: Experiment, worker: Placement, say: Callable[[str], None]) -> Experiment:
+        profile = DataProfile(self.header.image, self.sizes["train"], self.header.uneven)
+        return resolve_defaults(experiment, profile, worker.gpu is not None, say)
+
+
+def open_dataset(
+    experiment: Experiment,
+    folder: Path,
+    workers: Sequence[Placement],
+    stop: StopSignal,
+    say: Callable[[str], None],
+) -> Dataset:
+    """`folder` takes the prepared file if the data folder cannot."""
+    with stop.at_once():
+        path = prepare(
+            experiment.data, data_folder(experiment.cluster.data_dir), folder, say, least_memory(workers)
+        )
+    header = read_header(path)
+    say(header.describe(experiment.data))
+    return Dataset(path, header, header.used(experiment.data))

@@ -1,0 +1,170 @@
+"""The master's loop: trials out as jobs, results in, and the checkpoint kept up to date."""
+
+import time
+from collections.abc import Iterable
+from dataclasses import replace
+from datetime import timedelta
+from pathlib import Path
+
+from gecnn.checkpoint.writer import CheckpointWriter
+from gecnn.cluster.messages import Job, JobReport, Passed, Saved
+from gecnn.cluster.scheduler import Scheduler
+from gecnn.errors import GecnnError
+from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
+from gecnn.runner.dataset import Dataset
+from gecnn.runner.jobs import make_job
+from gecnn.runner.outages import OutageCheck
+from gecnn.runner.progress import Display, Progress
+from gecnn.search.controller import SearchController
+from gecnn.search.forecast import Forecast
+
+TICK = 0.1  # seconds between looks at the clock, the signals and the display
+
+
+class Master:
+    def __init__(
+        self,
+        controller: SearchController,
+        scheduler: Scheduler,
+        dataset: Dataset | None,
+        checkpoint: Path,
+        display: Display,
+        began: float,
+    ) -> None:
+        """`began` is when the search would have started on time.monotonic, had it never been stopped."""
+        self.controller, self.scheduler, self.dataset = controller, scheduler, dataset
+        self.display, self.began, self.ticked = display, began, 0.0
+        self.writer, self.forecast = CheckpointWriter(checkpoint, self.record), Forecast(controller)
+        self.trials: dict[int, tuple[Trial, Job]] = {}  # queued or under way, by their jobs' keys
+        self.outages = OutageCheck()
+        self.failure = ""  # of a retraining
+        scored = (c for run in controller.runs for c in run.candidates if c.can_win and not dataset)
+        if quickest := min(scored, key=_seconds, default=None):
+            self.outages.note_success(self._job(quickest), _seconds(quickest))
+
+    def record(self) -> Record:
+        return self.controller.record(time.monotonic() - self.began)
+
+    def run(self) -> None:
+        self.writer.save()  # finds a full disk before any training
+        try:
+            self._search()
+        except GecnnError:  # after any other, the record may be half changed and must not replace a good one
+            self._shut_down()
+            raise
+        self._shut_down()
+
+    def _shut_down(self) -> None:
+        if not self.outages.assumed:
+            self.writer.save()  # first, since a launcher may follow its signal with SIGKILL within a second
+        self._handle(self.scheduler.halt())
+        if self.writer.changed and not self.outages.assumed:
+            self.writer.save()
+
+    def _search(self) -> None:
+        while not self.failure:
+            for trial in self.controller.advance(backlog=bool(self.scheduler.queue)):
+                self._queue(trial)
+                self.writer.note()
+            if self.controller.stage is Stage.DONE and not self.trials:
+                return
+            self.scheduler.stop.check()
+            if time.monotonic() - self.ticked > TICK:
+                self._tick()
+            if not (self.trials or self.controller.has_work):
+                for trial, result in self.outages.assume():
+                    self._record(trial, result)
+            self.scheduler.dispatch()
+            if not self.outages.assumed:
+                self.writer.save_if_due()
+            waits = self.controller.is_throttled(bool(self.scheduler.queue)) or not self.controller.has_work
+            self._handle(self.scheduler.receive(TICK if waits else 0))
+            self.scheduler.dispatch()
+        raise GecnnError(self.failure)
+
+    def _job(self, trial: Trial) -> Job:
+        candidate, experiment = self.controller.candidate(trial), self.controller.experiment
+        stage, repeat = (trial.stage, trial.repeat) if isinstance(trial, Retraining) else (Stage.SEARCH, 0)
+        return replace(
+            make_job(candidate.network, experiment, self.dataset, stage, trial.run, repeat),
+            # On other hardware a training might miss a threshold that the clock knows it to have passed.
+            thresholds=tuple(
+                each for each in candidate.thresholds if each[0] > trial.passed and trial is candidate
+            ),
+            keep_weights=trial is self.controller.model,
+            state=trial.state,
+            control=self.outages.control,
+        )
+
+    def _queue(self, trial: Trial) -> None:
+        job = self._job(trial)
+        self.trials[self.scheduler.submit(job, *self.controller.priority(trial))] = trial, job
+
+    def _handle(self, reports: Iterable[JobReport]) -> None:
+        for report in reports:
+            trial, job = self.trials[report.key]
+            if isinstance(report, Passed):
+                self.controller.note_passed(trial, report.epoch)
+            elif isinstance(report, Saved):
+                trial.state = report.state
+                self.writer.note(report.state)
+            else:
+                del self.trials[report.key]
+                self._finish(trial, job, report.result)
+
+    def _finish(self, trial: Trial, job: Job, result: Result) -> None:
+        """Record a result, unless it is a failure that may not be the candidate's."""
+        failed = result.outcome is Outcome.FAILED
+        if failed and isinstance(trial, Retraining):
+            kind = "final training" if trial.stage is Stage.FINAL else "rerun"
+            self.failure = (
+                f"a {kind} of candidate {trial.run}:{trial.index} failed ({result.reason}), though it "
+                "trained in the search. The failure was not recorded; the same command tries it again"
+            )
+        elif failed and not (self.dataset or job.control):
+            if self.outages.control:
+                self._queue(trial)
+            else:
+                self.outages.held.append((trial, result))
+        elif not self.outages.confirms(trial, result):
+            self._record(trial, result)
+            if result.outcome is Outcome.OK and not self.dataset:
+                for earlier in self.outages.note_success(job, result.seconds):
+                    self._queue(earlier)
+
+    def _record(self, trial: Trial, result: Result) -> None:
+        self.controller.note_result(trial, result)
+        self.writer.note(result.weights)
+        if isinstance(trial, Candidate):
+            self.forecast.add([trial])
+        if result.outcome is Outcome.FAILED:
+            self.display.say(f"{self.controller.candidate(trial).network} failed: {result.reason}")
+
+    def _tick(self) -> None:
+        """Let the hours end the runs, and show the progress."""
+        controller, scheduler, self.ticked = self.controller, self.scheduler, time.monotonic()
+        load, elapsed = (len(self.trials), len(scheduler.workers), scheduler.slots), self.ticked - self.began
+        if (needed := self.forecast.end_runs_if_due(elapsed, *load)) is not None:
+            self.writer.note()
+            self.display.say(
+                f"each run ends at {controller.cutoff} evaluations, since all that is left will take about "
+                f"{timedelta(seconds=round(needed))}, and the hours are nearly spent"
+            )
+        self.display.show(self._progress(self.forecast.time_to_end(elapsed, *load)))
+
+    def _progress(self, left: float | None) -> Progress:
+        controller, search = self.controller, self.controller.experiment.search
+        if controller.stage is Stage.SEARCH:
+            done = sum(len(run.candidates) for run in controller.runs) - len(self.trials)
+            total = None if controller.timed else controller.budget * search.runs
+        else:
+            planned = [again for again in controller.retrainings if again.stage is controller.stage]
+            done, total = len(planned) - len(self.trials), len(planned)
+        best = controller.finalists[0].rank_key[1] if controller.finalists else None
+        scheduler = self.scheduler
+        busy = f"{scheduler.busy}/{len(scheduler.workers)} {'GPUs' if scheduler.gpus else 'cores'} busy"
+        return Progress(controller.stage, done, total, self.forecast.trainings, best, busy, left)
+
+
+def _seconds(candidate: Candidate) -> float:
+    return candidate.result.seconds if candidate.result else 0.0
