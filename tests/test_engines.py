@@ -12,8 +12,8 @@ from random import Random
 
 import pytest
 
-from gecnn.experiment import Ge, make_experiment
-from gecnn.grammar.bnf import load_grammar
+from gecnn.config.experiment import Ge, make_experiment
+from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.records import Candidate, Outcome, Result
 from gecnn.search import ge
 from gecnn.search.clock import Run
@@ -44,7 +44,7 @@ def train(candidate):
     level = rng.uniform(0.2, 0.8)
     curve = tuple(level * (1 - 0.5**epoch) for epoch in range(1, EPOCHS + 1))
     last, outcome = (rng.randrange(4), Outcome.DIVERGED) if rng.random() < 0.1 else (EPOCHS, Outcome.OK)
-    for epoch, bar in candidate.bars:
+    for epoch, bar in candidate.thresholds:
         if epoch <= last and curve[epoch - 1] < bar:
             return Result(Outcome.STOPPED, curve[epoch - 1], curve[:epoch])
     return Result(outcome, curve[-1] if outcome is Outcome.OK else None, curve[:last])
@@ -70,7 +70,7 @@ def finish(run, budget, timing=None, snapshots=None):
 
 
 def history(run):
-    return [(c.genome, c.parents, c.operators, c.events, c.bars, c.result) for c in run.candidates]
+    return [(c.genome, c.parents, c.operators, c.events, c.thresholds, c.result) for c in run.candidates]
 
 
 @cache
@@ -177,6 +177,15 @@ def test_ge_starts_with_2_to_9_codons_from_0_to_254():
     genomes = [engine.breed(0, Random(seed)).genome for seed in range(1000)]
     assert {len(genome) for genome in genomes} == set(range(2, 10))
     assert {codon for genome in genomes for codon in genome} == set(range(255))
+
+
+@pytest.mark.parametrize(
+    ("body", "count"), [("[1, 255]", 255), ("[1, 256]", 256), ("[1, 257]", 257), ("[0.0, 0.5]", 256)]
+)
+def test_ge_reaches_every_alternative_of_a_long_rule(body, count):
+    engine = ge.GeEngine(parse_grammar(f"<n> ::= {body}"), Ge())
+    codons = {codon for seed in range(1000) for codon in engine.breed(0, Random(seed)).genome}
+    assert {codon % count for codon in codons} == set(range(count))
 
 
 def with_results(fitnesses):
