@@ -76,6 +76,10 @@ class Data(Table):
     legacy: bool = False  # whether the data is read and split as gecnn 0.2 did
 
     @property
+    def array_shape(self) -> tuple[int, ...] | None:
+        return tuple(map(int, self.shape.split("x"))) if self.shape else None
+
+    @property
     def own(self) -> bool:
         """Whether the name is the path of a user's files."""
         return self.name not in STANDARD_DATA

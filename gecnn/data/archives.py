@@ -1,4 +1,4 @@
-"""Lists the arrays of an .npz or HDF5 file, and reads them a block at a time. Nothing is unpickled."""
+"""Lists the arrays of an .npz, .npy or HDF5 file, and reads them a block at a time. Nothing is unpickled."""
 
 import math
 import zipfile
@@ -29,6 +29,7 @@ class Array:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     read: Callable[["Array", int], Iterator[NDArray[Any]]]  # so many rows at a time
+    prefix: str = ""  # the split that the name of its file gives
 
     def __str__(self) -> str:
         return f"{self.key} in {self.path}"
@@ -50,8 +51,18 @@ def list_npz(path: Path) -> list[Array]:
         for name in (name for name in archive.namelist() if name.endswith(".npy")):
             with archive.open(name) as member:
                 shape, _, dtype = _npy_header(member)
-            arrays.append(Array(path, name.removesuffix(".npy"), shape, dtype, _read_npz))
+            arrays.append(Array(path, name.removesuffix(".npy"), shape, dtype, _read_npy))
     return arrays
+
+
+def list_npy(path: Path) -> list[Array]:
+    with _reading(path), path.open("rb") as file:
+        shape, _, dtype = _npy_header(file)
+    return [Array(path, path.stem, shape, dtype, _read_npy)]
+
+
+def in_memory(path: Path, key: str, values: NDArray[Any]) -> Array:
+    return Array(path, key, values.shape, values.dtype, lambda _, rows: (values[at : at + rows] for at in range(0, len(values), rows)))
 
 
 def list_hdf5(path: Path) -> list[Array]:
@@ -82,13 +93,23 @@ def _npy_header(member: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]
     return read(member)
 
 
-def _read_npz(array: Array, rows: int) -> Iterator[NDArray[Any]]:
+@contextmanager
+def _open_npy(array: Array) -> Iterator[IO[bytes]]:
+    if array.path.suffix.lower() == ".npy":
+        with array.path.open("rb") as file:
+            yield file
+    else:
+        with zipfile.ZipFile(array.path) as archive, archive.open(f"{array.key}.npy") as member:
+            yield member
+
+
+def _read_npy(array: Array, rows: int) -> Iterator[NDArray[Any]]:
     if array.dtype.hasobject:
         raise InputError(
             f"{array} holds Python objects, which only unpickling could read; save it as a plain array, "
             "such as labels.astype(str), with images of one size"
         )
-    with zipfile.ZipFile(array.path) as archive, archive.open(f"{array.key}.npy") as member:
+    with _open_npy(array) as member:
         _, by_columns, _ = _npy_header(member)
 
         def take(shape: tuple[int, ...]) -> NDArray[Any]:

@@ -44,12 +44,12 @@ class ImageArrays:
         ranges = array_ranges(self.arrays) if reduces else [BYTE] * len(self.arrays)
         for array, shape, usual, chosen in zip(self.arrays, shapes, ranges, np.split(wanted, ends), strict=False):
             for row, pixels in _chosen_images(array, shape, chosen):
-                if options.bits:
+                if reduces and options.bits:
                     pixels = usual.to_eight_bits(pixels, options.bits)
                 elif pixels.dtype == bool:
                     pixels = pixels * np.uint8(255)
                 try:
-                    yield convert(RawImage(pixels, pixels.shape[:2]))
+                    yield convert(RawImage(pixels, pixels.shape[:2], usual.high != 255))
                 except ValueError as error:
                     yield InputError(f"cannot read image {row} of {array}: {error}")
 

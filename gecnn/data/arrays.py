@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gecnn.config.experiment import Data
 from gecnn.data.archives import MAX_WHOLE_BYTES, Array
-from gecnn.data.table import SPLIT_WORDS, TEST, TRAIN, Collection, check_count, some, words
-from gecnn.data.pixels import ImageArrays, image_shape
-from gecnn.data.prepared import SPLITS
+from gecnn.data.array_images import ImageArrays
+from gecnn.data.columns import NONE, Column, assign_roles
+from gecnn.data.names import SPLIT_WORDS, SPLITS, TEST, TRAIN, words
+from gecnn.data.table import Table, check_count, some
 from gecnn.errors import InputError
 
 IMAGES, LABELS = "images", "labels"
@@ -25,69 +27,124 @@ UNNAMED = {"arr_0": "x", "arr_1": "y"}  # np.savez(file, x, y)
 NAME_KEYS = ("classes", "class_names", "classnames", "label_names", "target_names", "list_classes")
 
 
-def read_arrays(path: Path, arrays: Sequence[Array]) -> Collection:
-    pairs = _pairs(path, arrays)
-    check_count(path, sum(images.shape[0] for _, images, _ in pairs))
-    labels: list[str] = []
-    splits: list[int] = []
-    for split, images, array in pairs:
-        labels += _labels(array, images)
-        splits += [split] * images.shape[0]
-    used = [array for _, *both in pairs for array in both]
-    notes = [f"{path}: {len(labels):,} images in {', '.join(f'{x.key} with {y.key}' for _, x, y in pairs)}"]
+def read_arrays(path: Path, arrays: Sequence[Array], settings: Data, labelled: bool) -> Table:
+    """Other arrays with a value for each image are read as the columns of a table."""
+    found = _find_images(path, arrays, labelled)
+    check_count(path, sum(images.shape[0] for _, images in found))
+    items, labels, splits, groups = list[str](), list[str](), list[int](), list[str]()
+    used, layout, origins, errors = [images for _, images in found], [], {}, {}
+    for split, images in found:
+        count, name = images.shape[0], f"{images.path.name}:" * path.is_dir() + images.key
+        label = _find_labels(path, arrays, split, images, settings, is_first=images is used[0]) if labelled else None
+        own = [each for each in arrays if each not in (images, label) and _split_of(each) == _split_of(images)]
+        own = [each for each in own if each.shape in ((count,), (count, 1)) and not each.dtype.hasobject or each.dtype.metadata and each.shape == (count,)]
+        columns = {Column(_role_name(each), arrays.index(each) + 1, _cells(each)): each for each in own if label}
+        # A split's arrays may have its name in theirs, and a split without such an array has no groups.
+        stated = {key: _role_name(array) for key in ("split", "group") for array in arrays if array.key == getattr(settings, key)}
+        chosen = settings.model_copy(update={**stated, **({"split": NONE} if settings.legacy else {})})
+        roles = assign_roles(path, list(columns), chosen if label else Data(), needs_label=False)
+        errors |= {len(items) + row: f"{name}[{row}]: {error}" for row, error in roles.errors.items()}
+        items += [f"{name}[{row}]" for row in range(count)]
+        labels += _labels(label, images) if label else [""] * count
+        splits += roles.splits or [split] * count
+        groups += roles.groups or [""] * count
+        origins |= roles.origins or ({split: f"the array {name}"} if found[1:] or split else {})
+        layout += [f"{name} with {label.key if label else 'no labels'}", *roles.used]
+        used += [array for column, array in columns.items() if column not in roles.unused] + ([label] if label else [])
     for array in arrays:
-        if array.key.casefold() in NAME_KEYS and (names := _class_names(array, set(labels))):
-            labels = [names[label] for label in labels]
+        if array.key.casefold() in NAME_KEYS and (names := _class_names(array, set(labels) - {""})):
+            labels = [names.get(label, "") for label in labels]
             used.append(array)
-            notes[0] += f", and class names in {array.key}"
+            layout.append(f"class names in {array.key}")
             break
+    notes = [f"{path}: {len(items):,} images in {', '.join(layout)}"]
     if unused := [array.key for array in arrays if array not in used]:
-        notes.append(f"skipped arrays: {some(unused, 5)}")
-    return Collection(ImageArrays([images for _, images, _ in pairs]), labels, splits, notes)
+        notes.append(f"left out the arrays {some(unused, 8)}")
+    table = Table(ImageArrays([images for _, images in found]), items, labels, splits, groups, notes, origins, list(errors.values()))
+    return table.select([row for row in range(len(items)) if row not in errors])
 
 
-def _meaning(key: str) -> tuple[int, str] | None:
-    """The split and the role that a name such as x_train, trainX, train_images or train/labels gives."""
-    parts = [part for word in words(key) for part in SPLIT_WORD.split(word)]
-    parts = [part for part in parts if part not in ("", "set")]
-    parts = [part for part in parts if part not in ("data", "dataset")] or parts
-    splits = [SPLIT_KEYS[part] for part in parts if part in SPLIT_KEYS]
-    roles = {ROLES.get(part) for part in parts if part not in SPLIT_KEYS} or {IMAGES}
-    role = roles.pop() if len(roles) == 1 else LABELS if roles == {IMAGES, LABELS} else None
-    return (splits[0] if splits else TRAIN, role) if role and len(splits) < 2 else None
+def _parts(array: Array) -> list[str]:
+    name = f"{array.prefix} {UNNAMED.get(array.key, array.key)}"
+    parts = [part for word in words(name) for part in SPLIT_WORD.split(word) if part not in ("", "set")]
+    return [part for part in parts if part not in ("data", "dataset")] or parts
 
 
-def _pairs(path: Path, arrays: Sequence[Array]) -> list[tuple[int, Array, Array]]:
-    found: dict[tuple[int, str], Array] = {}
+def _split_of(array: Array) -> int | None:
+    """That which a name such as x_train, trainX, train_images or train/labels gives."""
+    if _is_flag(array):
+        return TRAIN
+    splits = {SPLIT_KEYS[part] for part in _parts(array) if part in SPLIT_KEYS} or {TRAIN}
+    return splits.pop() if len(splits) == 1 else None
+
+
+def _role_name(array: Array) -> str:
+    """The name without its split."""
+    return "_".join(part for part in _parts(array) if part not in SPLIT_KEYS or _is_flag(array))
+
+
+def _is_flag(array: Array) -> bool:
+    """Such as is_valid, which marks some of the images in an array without a split."""
+    return words(array.key)[:1] == ["is"]
+
+
+def _role_of(array: Array) -> str | None:
+    roles = {ROLES.get(part) for part in _parts(array) if part not in SPLIT_KEYS} or {IMAGES}
+    return roles.pop() if len(roles) == 1 else LABELS if roles == {IMAGES, LABELS} else None
+
+
+def _contents(arrays: Sequence[Array]) -> str:
+    return some((f"{array.key} {array.shape}" for array in arrays), 8) or "no arrays"
+
+
+def _find_images(path: Path, arrays: Sequence[Array], labelled: bool) -> list[tuple[int, Array]]:
+    """By their names, or else the one array with enough axes."""
+    possible = [array for array in arrays if len(array.shape) > 1]
+    named = [array for array in possible if _role_of(array) == IMAGES and _split_of(array) is not None]
     for array in arrays:
-        meaning = _meaning(UNNAMED.get(array.key, array.key) if len(arrays) == 2 else array.key)
-        if meaning and array.shape and found.setdefault(meaning, array) is not array:
-            raise InputError(
-                f"{path} is ambiguous: both {found[meaning].key} and {array.key} could be the "
-                f"{SPLITS[meaning[0]]} {meaning[1]}"
-            )
-    held = some((f"{array.key} {array.shape}" for array in arrays), 8) or "no arrays"
-    if (TRAIN, IMAGES) not in found:
+        if array.dtype.hasobject and _role_of(array) == IMAGES:
+            next(array.blocks(), None)  # which says why it is refused
+    if not named and len(deep := [array for array in possible if len(array.shape) > 2] or possible) == 1:
+        named = deep
+    if not named:
         raise InputError(
-            f"{path} has no training images under a usual name, such as x_train and y_train, train_images "
-            f"and train_labels, x and y, or images and labels; it holds {held}"
+            f"{path} has no images under a usual name, such as x_train, train_images, x or images; it holds {_contents(arrays)}"
         )
-    for (split, role), array in found.items():
-        if (split, other := LABELS if role == IMAGES else IMAGES) not in found:
-            raise InputError(f"{array} comes without {other}; the file holds {held}")
-        if role == IMAGES:
-            image_shape(array)
-    return [
-        (split, images, found[split, LABELS])
-        for split in range(len(SPLITS))
-        if (images := found.get((split, IMAGES))) and (images.shape[0] or split == TRAIN)
-    ]
+    if not any(array.shape[0] for array in named):
+        raise InputError(f"{named[0]} is empty")
+    found = [(_split_of(array) or TRAIN, array) for array in named if array.shape[0]]
+    for split, array in found if labelled else ():
+        if (other := next(each for place, each in found if place == split)) is not array:
+            raise InputError(f"{path} is ambiguous: both {other} and {array} could be the {SPLITS[split]} images")
+    return sorted(found, key=lambda pair: pair[0]) if labelled else found
+
+
+def _find_labels(path: Path, arrays: Sequence[Array], split: int, images: Array, settings: Data, is_first: bool) -> Array | None:
+    """None for a held-out split without labels."""
+    own = [array for array in arrays if array is not images and array.shape and _split_of(array) == split]
+    if settings.label:
+        stated = [array for number, array in enumerate(arrays, 1) if settings.label in (array.key, str(number))]
+        name = _role_name(stated[0]) if stated else "_".join(words(settings.label))
+        candidates = [array for array in own if _role_name(array) == name]
+    else:
+        candidates = [array for array in own if _role_of(array) == LABELS]
+        if not candidates and len(arrays) == 2:
+            candidates = own
+    if len(candidates) == 1 or (not candidates and not is_first):
+        return candidates[0] if candidates else None
+    raise InputError(
+        f"{path} has {'several arrays that could be' if candidates else 'no array that is clearly'} the labels of "
+        f"{images.key}; name one with --label. It holds {_contents(arrays)}"
+    )
+
+
+def _cells(array: Array) -> list[str]:
+    values = (value for block in array.blocks() for value in block.ravel().tolist())
+    return [value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value) for value in values]
 
 
 def _labels(array: Array, images: Array) -> list[str]:
     count = images.shape[0]
-    if not count:
-        raise InputError(f"{images} is empty")
     if array.shape != (1, count) and (array.shape[0] != count or sum(n != 1 for n in array.shape[1:]) > 1):
         raise InputError(
             f"{array} has the shape {array.shape}, which is not one label for each of the {count:,} images "

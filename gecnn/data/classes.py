@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gecnn.data.table import TRAIN, Collection, some
-from gecnn.data.prepared import SPLITS
+from gecnn.data.names import SPLITS, TRAIN
+from gecnn.data.table import Table, some
 from gecnn.errors import InputError, suggest
 
 MAX_CLASSES = 10_000
@@ -24,13 +25,19 @@ class Classes:
     notes: list[str]
 
 
-def number_classes(source: str, collection: Collection) -> Classes:
+def class_names(labels: Sequence[str]) -> dict[str, str]:
+    """Each label's class, which has the commonest of its spellings."""
+    usual: dict[str, str] = {}
+    ordered = sorted(Counter(labels).items(), key=lambda item: (-item[1], item[0]))
+    return {label: usual.setdefault(class_key(label), _tidy(label)) for label, _ in ordered}
+
+
+def number_classes(source: str, table: Table) -> Classes:
     """Numbers keep their order, and other names are sorted."""
-    spellings: dict[str, list[str]] = {}
-    for label, _ in sorted(Counter(collection.labels).items(), key=lambda item: (-item[1], item[0])):
-        spellings.setdefault(_identity(label), []).append(label)
-    named = {label: _tidy(group[0]) for group in spellings.values() for label in group}
-    pairs = set(zip(collection.labels, collection.splits, strict=True))
+    named, spellings = class_names(table.labels), dict[str, list[str]]()
+    for label, name in named.items():
+        spellings.setdefault(name, []).append(label)
+    pairs = set(zip(table.labels, table.splits, strict=True))
     trained = {named[label] for label, split in pairs if split == TRAIN}
     if not trained:
         raise InputError(f"{source} has no training images, only validation or test images")
@@ -49,7 +56,7 @@ def number_classes(source: str, collection: Collection) -> Classes:
     numbers = {name: number for number, name in enumerate(names)}
     merged = [" and ".join(map(repr, group)) for group in spellings.values() if group[1:]]
     notes = [f"taken as one class each: {some(merged)}"] if merged else []
-    return Classes(names, np.array([numbers[named[label]] for label in collection.labels]), notes)
+    return Classes(names, np.array([numbers[named[label]] for label in table.labels]), notes)
 
 
 def _tidy(label: str) -> str:
@@ -58,6 +65,7 @@ def _tidy(label: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
-def _identity(label: str) -> str:
+def class_key(label: str) -> str:
+    """Equal for the spellings of one class."""
     text = " ".join(_tidy(label).split())
     return text.casefold() if len(text) >= SHORTEST_WORD else text

@@ -21,7 +21,7 @@ FIXED_POINT = 32  # thumbnails are kept as int16, in such parts of a grey level
 TREES, LEAF = 6, 96
 NEIGHBOUR = 24  # the rank of the neighbour that shows how crowded a place is, and so the most copies found
 # The largest distances, as shares of that to this neighbour: of candidates, and of copies but for their blur.
-CANDIDATE, ISOLATION, SHADING = 0.45, 0.3, 0.05
+CANDIDATE, ISOLATION, SHADING = 0.45, 0.3, 0.08
 # The largest differences between copies, as shares of the images' standard deviation.
 MEAN_DIFFERENCE, LOCAL_DIFFERENCE, COLOUR_DIFFERENCE = 0.15, 0.5, 0.2
 MAX_BLUR = 0.3

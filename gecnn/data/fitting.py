@@ -14,7 +14,7 @@ from gecnn.data.depth import BYTE, SIGNED_UNIT, UNIT, WORD, Range
 from gecnn.data.preprocessing import Preprocessing, Scaling, conform, finite, is_eight_bit, scaled
 from gecnn.data.table import Images, RawImage, ReadOptions, Shape, skip_invalid, some
 from gecnn.errors import InputError
-from gecnn.experiment import MAX_SIDE, Data
+from gecnn.config.experiment import MAX_SIDE, Data
 from gecnn.network.layers import shape_text
 
 SAMPLE_IMAGES, SAMPLE_VALUES = 1000, 2048  # evenly spread, and from each
@@ -62,7 +62,7 @@ def _sample(raw: RawImage) -> Sample:
 def array_shape(images: Images, settings: Data) -> Shape | None:
     if not isinstance(images, ImageArrays):
         return None
-    return tuple(map(int, settings.shape.split("x"))) if settings.shape else images.infer_shape()
+    return settings.array_shape or images.infer_shape()
 
 
 def typical_size(samples: Sequence[Sample]) -> tuple[int, int]:

@@ -33,9 +33,10 @@ def read_image(path: str, convert: Callable[[RawImage], T], options: ReadOptions
     """What `convert` makes of the upright image."""
 
     def finish(pixels: Image.Image | NDArray[Any], size: tuple[int, int], orientation: int) -> T:
+        reduced = False
         if options.bits and not isinstance(pixels, Image.Image) and pixels.dtype != np.uint8:
-            pixels = file_to_eight_bits(pixels, options.bits)
-        return convert(RawImage(_upright(pixels, orientation), size[::-1] if orientation > 4 else size))
+            pixels, reduced = file_to_eight_bits(pixels, options.bits), True
+        return convert(RawImage(_upright(pixels, orientation), size[::-1] if orientation > 4 else size, reduced))
 
     try:
         if not stat.S_ISREG((file := Path(path)).stat().st_mode):  # a pipe would never answer
@@ -47,11 +48,12 @@ def read_image(path: str, convert: Callable[[RawImage], T], options: ReadOptions
 
                 with scientific_tiff(stream, options.stacks) as tiff:
                     if tiff:
+                        _check_size(tiff.values // 3)
                         with _turn_for(tiff.values):
                             return finish(values := tiff.load(), values.shape[:2], tiff.orientation)
             with Image.open(stream, formats=FORMATS) as image:
                 size = image.height, image.width
-                _turn_for(image.height * image.width)
+                _check_size(image.height * image.width)
                 image.draft(None, (options.least_side, options.least_side))
                 with _turn_for(image.height * image.width):
                     return finish(*_load(image, stream, size))
@@ -68,10 +70,13 @@ def read_image(path: str, convert: Callable[[RawImage], T], options: ReadOptions
         raise InputError(f"cannot read the image {path}: {cause}") from error
 
 
-def _turn_for(pixels: int) -> AbstractContextManager[Any]:
-    """The lock to hold while an image of this size is in memory."""
+def _check_size(pixels: int) -> None:
     if pixels > MAX_PIXELS:
         raise Image.DecompressionBombError
+
+
+def _turn_for(pixels: int) -> AbstractContextManager[Any]:
+    """The lock to hold while an image of this size is in memory."""
     return _large if pixels > LARGE_PIXELS else nullcontext()
 
 

@@ -1,215 +1,140 @@
-"""Reads a CSV of image paths and labels, as people and spreadsheets write it."""
+"""Reads a table that lists image files, by their paths or their ids."""
 
-import csv
-import io
 import os
-import re
-import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from gecnn.data.table import TRAIN, Collection, check_count, some, split_named, words
+from gecnn.config.experiment import Data
+from gecnn.data.columns import Column, Roles, assign_roles, find_column
 from gecnn.data.decoding import ImageFiles
-from gecnn.data.images import is_image_name
-from gecnn.errors import InputError, read_text
+from gecnn.data.layouts import FOLDER, NAME, name_groups, name_part, path_splits
+from gecnn.data.locating import Locator
+from gecnn.data.names import TRAIN, split_mentioned, words
+from gecnn.data.sheets import Sheet, open_sheet
+from gecnn.data.table import Table, some
+from gecnn.data.walking import folder_of, is_image_name
+from gecnn.errors import InputError
 
-MAX_CHARACTERS = 300_000_000
-DELIMITERS = ",;\t| "
-LOOK_AHEAD = 50  # lines, among which the first image must be named
-LABEL_WORDS = ("label", "labels", "class", "classname", "category", "target", "y")
-SPLIT_HEADS = ("split", "set", "subset", "partition", "phase", "usage")
-PATH_WORDS = ("path", "filepath", "file", "filename", "image", "img")
-NO_LABEL = re.compile(r"|#N/A|#[A-Z/0]+[!?]")  # empty, or a spreadsheet's error
-NO_NUMBER = ("na", "n/a", "nan", "null", "none", "inf", "infinity")  # among words, these may be classes
-NUMBER = re.compile(r"[-+]?\d{1,15}(\.\d*)?([eE]\+\d\d?)?")
+PATH_WORDS = {"path", "filepath", "file", "filename", "image", "img", "name", "id", "fname", "imageid"}
 
 
 @dataclass(frozen=True)
-class Column:
-    head: str  # empty without a header
-    place: int
-    cells: Sequence[str]
+class LabelFile:
+    path: Path
+    lines: Sequence[int]
+    images: Column
+    others: Sequence[Column]
+    locator: Locator
 
-    def __str__(self) -> str:
-        return repr(self.head) if self.head else f"number {self.place + 1}"
+    def locate(self, splits: Sequence[int], settings: Data) -> list[str]:
+        home = self.locator.root if settings.image_dir else self.path.parent
+        return self.locator.locate(self.path, self.images.cells, splits, home)
 
-    @property
-    def numeric(self) -> bool:
-        return all(NUMBER.fullmatch(cell) or cell.casefold() in ("", *NO_NUMBER) for cell in set(self.cells))
-
-    def labels(self) -> Sequence[str]:
-        """A spreadsheet may write the number 1 as 1.0 or 1E+00."""
-        if not self.numeric:
-            return self.cells
-        plain = {cell: _plain_number(cell) for cell in set(self.cells)}
-        return [plain[cell] for cell in self.cells]
+    def missing(self, row: int) -> str:
+        place = f"{self.path}, line {self.lines[row]}"
+        return f"{place}: there is no file {self.images.cells[row]!r} in {self.locator.root} (data.image_dir)"
 
 
-def _plain_number(cell: str) -> str:
-    if not NUMBER.fullmatch(cell):
-        return ""
-    is_code = cell.isascii() and cell.isdecimal()  # which keeps its leading zeros
-    return str(int(float(cell))) if float(cell).is_integer() and not is_code else cell
+def open_label_file(path: Path, locator: Locator, settings: Data, by_id: bool) -> LabelFile | None:
+    """None unless it names images: with their extensions, or if `by_id`, without."""
+    if settings.image_dir:
+        if not (folder := (path.parent / Path(settings.image_dir).expanduser())).is_dir():
+            folder = Path(settings.image_dir).expanduser().absolute()
+        locator = Locator(folder)
+
+    def names_image(cell: str) -> bool:
+        return is_image_name(cell) or bool(by_id and cell and locator.matches(cell))
+
+    if not (sheet := open_sheet(path, lambda row: any(map(names_image, row)))):
+        return None
+    # An id column names many different images, and a column of classes 0 and 1 only seems to name two.
+    named = [
+        {row[at] for row in sheet.sample if at < len(row) and names_image(row[at])}
+        for at in range(len(sheet.heads or sheet.sample[0]))
+    ]
+    places = [at + 1 for at, cells in enumerate(named) if any(map(is_image_name, cells))]
+    places = places or [at + 1 for at, cells in enumerate(named) if 2 * len(cells) > len(sheet.sample)]
+    if not places:
+        return None
+    lines, columns = sheet.columns()
+    images = _image_column(sheet, [column for column in columns if column.number in places], columns, settings)
+    return LabelFile(path, lines, images, [column for column in columns if column is not images], locator)
 
 
-def read_table(path: Path) -> Collection:
-    lines, columns = _columns(path)
-    paths = _path_column(path, columns)
-    split = _split_column([column for column in columns if column is not paths])
-    rest = [column for column in columns if column is not paths and column is not split]
-    labels, origin = _labels(path, lines, rest)
-    files, splits = _locate(path, lines, paths.cells), []
-    seen: dict[str, int] = {}
-    for row, (line, file, label) in enumerate(zip(lines, files, labels, strict=True)):
-        if NO_LABEL.fullmatch(label):
-            raise InputError(f"{path}, line {line}: {paths.cells[row]} has no label")
-        if labels[first := seen.setdefault(file, row)].casefold() != label.casefold():
-            raise InputError(
-                f"{path}, lines {lines[first]} and {line}: {paths.cells[row]} is both {labels[first]!r} and "
-                f"{label!r}, and an image can have only one class"
-            )
-        if (given := split_named(split.cells[row]) if split else TRAIN) is None:
-            assert split
-            raise InputError(f"{path}, line {line}: the split {split.cells[row]!r} is not train, val or test")
-        splits.append(given)
-    layout = f"{path}: {len(files):,} images, with paths in column {paths}, labels in {origin}"
-    images = ImageFiles(files, Path(os.path.commonpath(files)))
-    return Collection(images, labels, splits, [layout + (f", splits in column {split}" if split else "")])
-
-
-def _rows(path: Path, text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """Those with any content, each with its line."""
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    try:
-        rows = ((reader.line_num, [cell.strip() for cell in row]) for row in reader)
-        return [(line, row) for line, row in rows if any(row) and not _is_comment(row)]
-    except csv.Error as error:
-        raise InputError(f"{path}, line {reader.line_num}: {error}") from error
-
-
-def _is_comment(row: Sequence[str]) -> bool:
-    return row[0].startswith("#") and not any(row[1:])
-
-
-def _names_image(row: Sequence[str]) -> bool:
-    return len(row) > 1 and any(map(is_image_name, row))
-
-
-def _columns(path: Path) -> tuple[list[int], list[Column]]:
-    """The table starts with the first row that names an image. Above it may be a header, and titles."""
-    text = read_text(path, MAX_CHARACTERS)
-    check_count(path, text.count("\n") - LOOK_AHEAD)
-    start = "\n".join(text.split("\n", LOOK_AHEAD)[:LOOK_AHEAD])
-    votes = {mark: sum(_names_image(row) for _, row in _rows(path, start, mark)) for mark in DELIMITERS}
-    # A label may hold spaces, so they part the cells only where nothing else does.
-    delimiter = max(votes, key=lambda mark: min(votes[mark], 0.5) if mark == " " else votes[mark])
-    if not votes[delimiter]:
-        raise InputError(
-            f"{path} has no rows with both an image's path, such as cats/1.jpg, and a label; "
-            f"it starts with {start.strip().partition(chr(10))[0][:80]!r}"
-        )
-    rows = _rows(path, text, delimiter)
-    first = next(place for place, (_, row) in enumerate(rows) if _names_image(row))
-    heads = rows[first - 1][1] if first and sum(map(bool, rows[first - 1][1])) > 1 else []
-    rows = [(line, row) for line, row in rows[first:] if row != heads]  # joined files repeat their header
-    width = len(heads or rows[0][1])
-    for line, row in rows:
-        if any(row[width:]):
-            raise InputError(
-                f"{path}, line {line}: it has over {width} cells; put quotes around any with {delimiter!r}"
-            )
-        row += [""] * (width - len(row))
-    columns = [Column(heads[at] if heads else "", at, [row[at] for _, row in rows]) for at in range(width)]
-    return [line for line, _ in rows], [column for column in columns if column.head or any(column.cells)]
-
-
-def _path_column(path: Path, columns: Sequence[Column]) -> Column:
-    found = [column for column in columns if is_image_name(column.cells[0])]
-    named = [column for column in found if set(words(column.head)) <= set(PATH_WORDS)]
+def _image_column(sheet: Sheet, found: Sequence[Column], columns: Sequence[Column], settings: Data) -> Column:
+    if settings.image_column:
+        return find_column(sheet.path, "data.image_column", settings.image_column, columns)
+    named = [column for column in found if column.head and set(words(column.head)) <= PATH_WORDS]
     full = [column for column in named if "path" in column.head.casefold()]
-    for candidates in found, named, full:
+    distinct = [column for column in found if not column.repeats]
+    for candidates in found, named, full, distinct:
         if len(candidates) == 1:
             return candidates[0]
-    raise InputError(f"{path} is ambiguous: the columns {some(found)} all name images; call one 'path'")
-
-
-def _split_column(columns: Sequence[Column]) -> Column | None:
-    """By its head, or by most of its cells: a misspelt one must not put the test images in training."""
-    for column in columns:
-        if set(words(column.head)) & set(LABEL_WORDS):
-            continue
-        splits = {cell for cell in set(column.cells) if split_named(cell) is not None}
-        mostly = 2 * sum(cell in splits for cell in column.cells) > len(column.cells)
-        mostly &= len(columns) > 1 or len(splits) > 1  # alone, `train` or `valid` is a class
-        if mostly or column.head.casefold() in SPLIT_HEADS:
-            return column
-    return None
-
-
-def _labels(path: Path, lines: Sequence[int], columns: Sequence[Column]) -> tuple[Sequence[str], str]:
-    exact = [column for column in columns if column.head.casefold() in LABEL_WORDS]
-    named = [column for column in columns if set(words(column.head)) & set(LABEL_WORDS)]
-    varied = [column for column in columns if len(set(column.cells)) < len(lines)]  # not a row's number
-    marks = [column for column in varied if column.head and set(column.cells) <= {"0", "1", "0.0", "1.0"}]
-    if not exact and len(marks) == len(varied) > 1:
-        return _one_hot(path, lines, marks), f"the one-hot columns {some(marks)}"
-    for candidates in named, exact, [] if named else varied, [] if named else columns:
-        if candidates and all(_same_classes(candidates[0], other) for other in candidates[1:]):
-            column = min(candidates, key=lambda column: column.numeric)  # names say more than numbers
-            return column.labels(), f"column {column}"
-    if not columns:
-        raise InputError(f"{path} has paths, but no column of labels")
     raise InputError(
-        f"{path} is ambiguous: the labels could be in the columns {some(named or varied or columns, 8)}; "
-        "call only the right one 'label' in a header"
+        f"{sheet.path} is ambiguous: the columns {some(found)} all name images; choose one with "
+        "--set data.image_column=COLUMN"
     )
 
 
-def _same_classes(one: Column, other: Column) -> bool:
-    return len(set(zip(one.cells, other.cells, strict=True))) == len(set(one.cells)) == len(set(other.cells))
+def choose_roles(listed: LabelFile, settings: Data, needs_label: bool = True) -> Roles:
+    """--label and --group may also point to the files' paths, which `label_table` then reads."""
+    heads = {column.head.casefold() for column in listed.others}
+    in_path = {key: "none" for key in ("label", "group") if getattr(settings, key) in {FOLDER, NAME} - heads}
+    needs_label &= "label" not in in_path
+    return assign_roles(listed.path, listed.others, settings.model_copy(update=in_path), needs_label=needs_label)
 
 
-def _one_hot(path: Path, lines: Sequence[int], columns: Sequence[Column]) -> list[str]:
-    labels = []
-    for row, line in enumerate(lines):
-        marked = [column.head for column in columns if float(column.cells[row])]
-        if len(marked) != 1:
-            raise InputError(f"{path}, line {line}: it marks {len(marked)} classes, and an image needs one")
-        labels += marked
-    return labels
-
-
-def _locate(path: Path, lines: Sequence[int], cells: Sequence[str]) -> list[str]:
-    """Paths start at the CSV's folder, at one of its subfolders or at the working folder."""
-    names = [os.path.expanduser(cell.replace("\\", "/")) for cell in cells]  # noqa: PTH111
-    sample = names[:: max(1, len(names) // LOOK_AHEAD)]
-
-    def holds(base: Path) -> int:
-        return sum(bool(_existing(base, name)) for name in sample)
-
-    base = path.parent
-    if not holds(base):
-        others = {folder.resolve(): folder for folder in (*sorted(base.glob("*/")), Path.cwd())}
-        counts = {folder: holds(folder) for folder in others.values()}
-        best = [folder for folder, count in counts.items() if count == max(counts.values()) > 0]
-        if len(best) > 1:
-            raise InputError(
-                f"{path} is ambiguous: its images are in each of {some(best)}; give their folder"
+def label_table(listed: LabelFile, roles: Roles, files: Sequence[str], split: int | None, root: Path, settings: Data) -> Table:
+    """`split` is that of the whole file, if its name gives one. Invalid rows are left to the table's errors."""
+    count, prefix = len(files), f"{root}/"
+    items = [file.removeprefix(prefix) for file in files]
+    parts = {FOLDER: lambda file: os.path.basename(folder_of(file)), NAME: name_part}  # noqa: PTH119
+    labels, groups = roles.labels, roles.groups
+    used = list(roles.used)
+    if labels is None and settings.label in parts:
+        labels = list(map(parts[settings.label], files))
+        used.append(f"labels in each file's {settings.label}")
+    if groups is None and settings.group in parts:
+        groups = list(map(parts[settings.group], files))
+        used.append(f"groups in each file's {settings.group}")
+    elif groups is None and settings.group is None and not settings.legacy:
+        groups = name_groups(items)
+    splits, origins = roles.splits, {key: f"{value} of {listed.path.name}" for key, value in roles.origins.items()}
+    if splits is None and split is not None:
+        splits, origins = [split] * count, {split: f"the table {os.path.relpath(listed.path, root)}"}
+    elif splits is None and settings.split is None and not settings.legacy:
+        splits, origins = path_splits(items, settings)
+    errors = {row: f"{listed.path}, line {listed.lines[row]}: {error}" for row, error in roles.errors.items()}
+    errors |= {row: listed.missing(row) for row, file in enumerate(files) if not file}
+    splits, labels = splits or [TRAIN] * count, labels or [""] * count
+    labelled = {split for split, label in zip(splits, labels, strict=True) if label}
+    first: dict[str, int] = {}
+    for row, (file, label) in enumerate(zip(files, labels, strict=True)):
+        if file and not label and splits[row] in labelled:
+            errors[row] = f"{listed.path}, line {listed.lines[row]}: {listed.images.cells[row]} has no label"
+        elif file and labels[other := first.setdefault(file, row)].casefold() != label.casefold():
+            errors[row] = errors[other] = (
+                f"{listed.path}, lines {listed.lines[other]} and {listed.lines[row]}: {listed.images.cells[row]} "
+                f"is both {labels[other]!r} and {label!r}, and an image can have only one class"
             )
-        base = best[0] if best else base
-    files = [_existing(base, name) for name in names]
-    if missing := [row for row, file in enumerate(files) if not file]:
-        more = f", nor for {len(missing) - 1:,} more lines" if missing[1:] else ""
+    notes = [f"{listed.path}: {count:,} images, with {', '.join([f'files in column {listed.images}', *used])}"]
+    if roles.unused:
+        notes.append(f"left out the columns {some(roles.unused, 12)} of {listed.path.name}")
+    table = Table(ImageFiles(files), items, labels, splits, groups or [""] * count, notes, origins)
+    table = table.select([row for row in range(count) if row not in errors])
+    return replace(table, errors=list(dict.fromkeys(errors[row] for row in sorted(errors))))
+
+
+def read_label_file(listed: LabelFile, settings: Data, labelled: bool) -> Table:
+    roles = choose_roles(listed, settings) if labelled else Roles()
+    split = None if roles.splits else split_mentioned(listed.path.stem)
+    files = listed.locate(roles.splits or [split or TRAIN] * len(listed.lines), settings)
+    table = label_table(listed, roles, files, None, listed.path.parent, settings if labelled else Data(legacy=True))
+    if labelled and table.items and not any(table.labels):
         raise InputError(
-            f"{path}, line {lines[missing[0]]}: there is no file {cells[missing[0]]!r} in {base}{more}"
+            f"{listed.path} has paths, but no column of labels. --label {FOLDER} takes each file's folder as its "
+            f"class, and --label {NAME} its name without the number"
         )
-    return files
-
-
-def _existing(base: Path, name: str) -> str:
-    """macOS spells accents in file names with other code points than people type."""
-    for spelling in name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name):
-        if os.path.isfile(file := os.path.join(base, spelling)):  # noqa: PTH113, PTH118
-            return os.path.normpath(file if ".." not in spelling else os.path.realpath(file))
-    return ""
+    found = table.images.files
+    return replace(table, images=ImageFiles(found, Path(os.path.commonpath(found)) if found else None))

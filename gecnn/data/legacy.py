@@ -11,7 +11,7 @@ from gecnn.data.names import TEST
 from gecnn.data.preprocessing import Preprocessing, scaled
 from gecnn.data.table import Shape, Table
 from gecnn.errors import InputError
-from gecnn.experiment import Data
+from gecnn.config.experiment import Data
 from gecnn.network.layers import shape_text
 
 FEWEST_LEVELS, SHORTEST_SIDE = 16, 4  # with less, the images were as good as lost

@@ -1,139 +1,108 @@
-"""Prepares a user's own folder, CSV, .npz or HDF5 file."""
+"""Prepares a user's own data: reads its table, splits it, fits the preprocessing, and writes the file."""
 
 import hashlib
-import math
 import os
 import re
 import tempfile
-import time
-from collections.abc import Callable, Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gecnn.config.experiment import STANDARD_DATA, Data
-from gecnn.data.archives import list_hdf5, list_npz
-from gecnn.data.arrays import read_arrays
+from gecnn.config.experiment import Data
+from gecnn.data import fitting
 from gecnn.data.cache import Places, cached
 from gecnn.data.classes import Classes, number_classes
-from gecnn.data.table import TEST, VALIDATION, Collection, Say, Survey
-from gecnn.data.folders import read_folder
-from gecnn.data.images import scaled
+from gecnn.data.duplicates import near_copies
+from gecnn.data.legacy import legacy_preprocessing
+from gecnn.data.names import TEST, TRAIN, VALIDATION
 from gecnn.data.prepared import Stream, write_streams
+from gecnn.data.preprocessing import Preprocessing
+from gecnn.data.reading import read_labelled, source_path
 from gecnn.data.room import check_disk, check_gpu
-from gecnn.data.splitting import arrange, expected_sizes
-from gecnn.data.tables import read_table
-from gecnn.errors import InputError, suggest
-from gecnn.network.layers import shape_text
+from gecnn.data.splitting import assign_splits, expected_sizes
+from gecnn.data.staging import Staged
+from gecnn.data.table import Say, Table, printable
+from gecnn.errors import InputError
 from gecnn.storage import unwritable
-
-DEFAULT_SIDE = 64  # larger images are shrunk to this longer side, unless a size is set
-PROGRESS_SECONDS = 3
-DIGEST_BYTES = 16
-READERS: dict[str, Callable[[Path], Collection]] = {
-    **dict.fromkeys((".csv", ".tsv", ".txt"), read_table),
-    ".npz": lambda path: read_arrays(path, list_npz(path)),
-    **dict.fromkeys((".h5", ".hdf5", ".hdf"), lambda path: read_arrays(path, list_hdf5(path))),
-}
 
 
 def prepare_own(settings: Data, places: Places, say: Say, memory: int | None) -> Path:
-    source = Path(os.path.expanduser(settings.name)).absolute()  # noqa: PTH111, as Path's raises on ~nobody
-    collection = _reader(settings.name, source)(source)
-    classes = number_classes(settings.name, collection)
-    for note in (*collection.notes, *classes.notes):
-        say(_printable(note))
+    source = source_path(settings.name)
+    table = read_labelled(source, settings)
+    classes = number_classes(settings.name, table)
+    for note in (*table.notes, *classes.notes):
+        say(printable(note))
 
     def write(path: Path) -> None:
         say(f"preparing {settings.name}")
-        survey = collection.images.survey(collection.splits)
-        side, channels = min(max(survey.size), DEFAULT_SIDE), 3 if survey.colour else 1
-        usual, shape = (
-            (*scaled(survey.size, each), channels) for each in (side, settings.image_size or side)
-        )
-        check_gpu(settings, expected_sizes(collection.splits), shape, memory)
-        check_disk(path.parent, 2 * len(collection.labels), shape)
         try:
-            # Where an image belongs is known only once all are, so they wait on the disk.
             with tempfile.TemporaryFile(dir=path.parent) as scratch:
-                digests = _decode(collection, shape, survey.bits, settings.seed, scratch, say)
-                if shape != usual and not {VALIDATION, TEST} <= {*collection.splits}:
-                    # The draw is that of the usual size, or a test image here might be trained on there.
-                    digests = _least(
-                        _decode(collection, usual, survey.bits, settings.seed, None, say), digests
-                    )
-                scratch.flush()
-                splits, notes = arrange(settings, digests, classes, collection.splits, collection.images.name)
-                streams = [Stream(_reread(scratch, rows, shape), classes.labels[rows]) for rows in splits]
-                notes = [*survey.notes, _sizing(survey, shape), *notes]
-                write_streams(path, streams, shape, classes.names, [*map(_printable, notes)], survey.bits)
+                _write(path, table, classes, settings, memory, scratch, say)
         except OSError as error:
             raise unwritable(path, error) from error
 
     name = "own-" + re.sub(r"[^A-Za-z0-9]+", "-", source.resolve().stem)[:40]
-    return cached(
-        name, _stamp(settings, collection, classes), places.outside(collection.images.folder), write
-    )
+    return cached(name, _stamp(settings, table, classes), places.outside(table.images.folder), write)
 
 
-def _reader(name: str, source: Path) -> Callable[[Path], Collection]:
-    try:
-        source.stat()
-    except (OSError, ValueError) as error:
-        beside = [str(Path(name).with_name(path.name)) for path in source.parent.glob("*")]
-        cause = (
-            f"cannot be read: {error.strerror}" if isinstance(error, PermissionError) else "does not exist"
-        )
-        raise InputError(
-            f"the data set {name!r} is not one of {', '.join(STANDARD_DATA)}, and {source} {cause}"
-            f"{suggest(name, STANDARD_DATA) or suggest(name, beside) or '; name its place with --data'}"
-        ) from error
-    if source.is_dir():
-        return read_folder
-    if not source.is_file() or source.suffix.lower() not in READERS:
-        raise InputError(
-            f"{source} is neither a folder of images nor a file ending in {', '.join(READERS)}; "
-            "unpack an archive, and save a spreadsheet as CSV"
-        )
-    return READERS[source.suffix.lower()]
+def _write(path: Path, table: Table, classes: Classes, settings: Data, memory: int | None, scratch: IO[bytes], say: Say) -> None:
+    shape = fitting.array_shape(table.images, settings)
+    seen = [row for row, split in enumerate(table.splits) if split != TEST]
+    samples = fitting.sample_images(table.images, seen, shape, settings)
+    if all(not each.values.any() and not each.highest for each in samples):
+        raise InputError(f"the images of {settings.name} are all black")
+    usual = legacy_preprocessing(table, samples, shape, settings) if settings.legacy else fitting.fit_preprocessing(samples, shape)
+    wanted = fitting.resized(usual, samples, settings.image_size)
+    check_gpu(settings, expected_sizes(table.splits), wanted, memory)
+    check_disk(path.parent, 2 * len(table.items), max(usual, wanted, key=lambda each: each.image_bytes))
+
+    # The draw is that of the default size, or a test image at one size might be trained on at another.
+    staged = Staged(table, usual, settings, scratch, say)
+    notes, digests, eight_bit = staged.notes, staged.digests, np.array(staged.eight_bit)
+    if len(staged.rows) < len(table.items):
+        classes = number_classes(settings.name, table := table.select(staged.rows))
+    _, firsts, pictures = np.unique(digests, return_index=True, return_inverse=True)
+    near = np.zeros((0, 2), np.int64)
+    if settings.duplicates == "near" and not settings.legacy:
+        near = near_copies(staged.thumbnails[firsts], lambda rows: staged.load(firsts[rows]))
+    strict = settings.model_copy(update={"skip_invalid": False})
+    if wanted != usual and wanted.dtype == "uint8":  # images that become identical at that size are copies too
+        staged = Staged(table, wanted, strict, scratch, say)
+        if settings.legacy:
+            is_drawn = not {VALIDATION, TEST} <= {*table.splits}
+            pictures = np.unique(_least(digests, staged.digests) if is_drawn else staged.digests, return_inverse=True)[1]
+        else:
+            near = np.concatenate([near, np.column_stack([pictures, _least(pictures, staged.digests)])])
+            near = near[near[:, 0] != near[:, 1]]
+    assignment = assign_splits(settings, table, classes, pictures, near)
+
+    train = np.sort(assignment.rows[TRAIN])
+    if not settings.legacy and (wanted.dtype != "uint8" or (not wanted.scaling and not eight_bit[train].all())):
+        deep = train[~eight_bit[train]]
+        trained = fitting.sample_images(table.images, (deep if len(deep) else train).tolist(), shape, strict)
+        wanted = fitting.fit_scaling(wanted, trained, bool(eight_bit[np.array(table.splits) != TEST].any()))
+    if wanted != staged.preprocessing:
+        staged = Staged(table, wanted, strict, scratch, say)
+    streams = [Stream(staged.blocks(rows), classes.labels[rows], [table.items[row] for row in rows]) for rows in assignment.rows]
+    notes = [*notes, *fitting.describe_fit(wanted, samples), *assignment.notes]
+    write_streams(path, streams, wanted, classes.names, assignment.origins, [*map(printable, notes)])
 
 
-def _stamp(settings: Data, collection: Collection, classes: Classes) -> object:
+def _stamp(settings: Data, table: Table, classes: Classes) -> object:
     """Of all that the prepared file depends on. The change time also catches a copy that kept its times."""
-    digest = hashlib.sha256(classes.labels.tobytes() + bytes(collection.splits))
-    for file in collection.images.files:
+    digest = hashlib.sha256(classes.labels.tobytes() + bytes(table.splits))
+    for texts in table.items, table.groups:
+        digest.update("\0".join(texts).encode(errors="surrogateescape"))
+    for file in table.images.files:
         try:
             status = os.stat(file)  # noqa: PTH116
-        except OSError as error:
-            raise InputError(f"cannot read the image {file}: {error.strerror}") from error
-        digest.update(repr((file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
-    return settings.image_size, settings.seed, classes.names, digest.hexdigest()
-
-
-def _decode(
-    collection: Collection,
-    shape: tuple[int, int, int],
-    bits: int,
-    seed: int,
-    scratch: IO[bytes] | None,
-    say: Say,
-) -> NDArray[Any]:
-    """Write each image's pixels, and return their seeded digests."""
-    digests, key, total = bytearray(), str(seed).encode(), len(collection.labels)
-    begun = told = time.monotonic()
-    with closing(collection.images.load(shape, bits)) as images:
-        for done, image in enumerate(images, 1):
-            pixels = image.tobytes()
-            if scratch:
-                scratch.write(pixels)
-            digests += hashlib.blake2b(pixels, digest_size=DIGEST_BYTES, key=key).digest()
-            if time.monotonic() - told > PROGRESS_SECONDS or done == total:
-                told = time.monotonic()
-                say(f"read {done:,}/{total:,} images ({done / total:.0%}) in {told - begun:.0f} s")
-    return np.frombuffer(digests, f"S{DIGEST_BYTES}")
+            digest.update(repr((file, status.st_size, status.st_mtime_ns, status.st_ctime_ns)).encode())
+        except OSError:  # decoding will name it
+            digest.update(b"unreadable")
+    chosen = settings.model_dump(exclude={"name", "train_images", "validation_images"})
+    return chosen, classes.names, table.origins, digest.hexdigest()
 
 
 def _least(values: NDArray[Any], groups: NDArray[Any]) -> NDArray[Any]:
@@ -141,19 +110,3 @@ def _least(values: NDArray[Any], groups: NDArray[Any]) -> NDArray[Any]:
     order = np.argsort(values)
     names, firsts = np.unique(groups[order], return_index=True)
     return values[order][firsts][np.searchsorted(names, groups)]
-
-
-def _reread(scratch: IO[bytes], rows: NDArray[Any], shape: tuple[int, ...]) -> Iterator[NDArray[np.uint8]]:
-    size = math.prod(shape)
-    return (np.frombuffer(os.pread(scratch.fileno(), size, int(row) * size), np.uint8) for row in rows)
-
-
-def _sizing(survey: Survey, shape: tuple[int, int, int]) -> str:
-    before, after = (shape_text(size) for size in (survey.size, shape[:2]))
-    change = "kept at that size" if before == after else f"resized to {after}"
-    kind = "in colour (3 channels)" if survey.colour else "grey (1 channel)"
-    return f"the typical image is {before} and {kind}; {change} (--image-size sets the longer side)"
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

@@ -1,11 +1,12 @@
-"""The prepared file: uint8 NHWC images and their labels for each split, as safetensors."""
+"""The prepared file: NHWC images on the 0..255 scale, their labels and their names, as safetensors."""
 
+import gzip
 import hashlib
 import json
 import math
 import struct
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,11 +15,12 @@ import safetensors
 from numpy.typing import NDArray
 
 from gecnn.config.experiment import Data
+from gecnn.data.names import SPLITS
+from gecnn.data.preprocessing import Preprocessing
 from gecnn.errors import InputError
 from gecnn.network.layers import Shape, shape_text
 from gecnn.storage import atomic_file
 
-SPLITS = ("train", "validation", "test")
 UNEVEN = 3  # times as many training images in the largest class as in the smallest
 
 
@@ -33,19 +35,36 @@ class Labelled(NamedTuple):
 class Stream(NamedTuple):
     """A split whose images are not all in memory."""
 
-    blocks: Iterable[NDArray[np.uint8]]
+    blocks: Iterable[NDArray[Any]]
     labels: NDArray[Any]
+    items: Sequence[str] = ()  # the images' names
+
+
+class Origin(NamedTuple):
+    """Where a split came from."""
+
+    given: bool  # by the data set; otherwise it was taken out of the training images
+    source: str  # such as "the folder val", or "" if the data set has no splits
+
+    def __str__(self) -> str:
+        if self.given:
+            return f"given by {self.source}"
+        return f"drawn from {self.source or 'all images'}"
 
 
 @dataclass(frozen=True)
 class Header:
-    image: Shape
+    preprocessing: Preprocessing
     class_names: tuple[str, ...]
     sizes: Mapping[str, int]
     fingerprint: str  # SHA-256 of every split's shape, pixels and labels
     uneven: bool = False  # whether the classes differ so much in size that plain accuracy misleads
     notes: tuple[str, ...] = ()  # what was done to a user's own images
-    bits: int = 16  # of which 16-bit pixels kept the upper 8
+    origins: Mapping[str, Origin] = field(default_factory=dict)  # by split
+
+    @property
+    def image(self) -> Shape:
+        return self.preprocessing.shape
 
     @property
     def classes(self) -> int:
@@ -61,6 +80,12 @@ class Header:
             f"of {shape_text(self.image)} in {self.classes} classes"
         )
 
+    def describe_splits(self) -> str:
+        """Such as "train is the rest of the folder train; validation is drawn from the folder train; ..."."""
+        train, *others = (self.origins[name] for name in SPLITS)
+        whole = "the rest of " * (not all(origin.given for origin in others)) + (train.source or "the images")
+        return "; ".join(f"{name} is {text}" for name, text in zip(SPLITS, (whole, *others), strict=True))
+
 
 def used_sizes(sizes: Mapping[str, int], settings: Data) -> dict[str, int]:
     """How many of each split's first images an experiment uses."""
@@ -71,19 +96,22 @@ def used_sizes(sizes: Mapping[str, int], settings: Data) -> dict[str, int]:
 def write_streams(
     path: Path,
     splits: Sequence[Stream],
-    image: Shape,
+    preprocessing: Preprocessing,
     class_names: Sequence[str],
+    origins: Mapping[str, Origin],
     notes: Sequence[str] = (),
-    bits: int = 16,
 ) -> None:
     """The safetensors library would want all of it in memory, twice."""
-    digest, tensors = hashlib.sha256(), _tensors([len(split.labels) for split in splits], image)
+    items = [gzip.compress(json.dumps(list(split.items)).encode(), 1, mtime=0) for split in splits]
+    sizes = [len(split.labels) for split in splits]
+    digest, tensors = hashlib.sha256(), _tensors(sizes, preprocessing, list(map(len, items)))
 
     def header() -> bytes:
         texts = {
             "classes": json.dumps(list(class_names)),
             "notes": json.dumps(list(notes)),
-            "bits": str(bits),
+            "preprocessing": preprocessing.model_dump_json(),
+            "origins": json.dumps(dict(origins)),
         }
         text = json.dumps({"__metadata__": {"fingerprint": digest.hexdigest(), **texts}, **tensors}).encode()
         text += b" " * (-len(text) % 8)
@@ -91,22 +119,29 @@ def write_streams(
 
     start = len(header())
     with atomic_file(path) as file:
-        for name, (blocks, labels) in zip(SPLITS, splits, strict=True):
+        for name, (blocks, labels, _) in zip(SPLITS, splits, strict=True):
             for key, parts in (f"{name}_images", blocks), (f"{name}_labels", [labels.astype("<i8")]):
                 digest.update(str(tensors[key]["shape"]).encode())
                 file.seek(start + tensors[key]["data_offsets"][0])
                 for part in map(np.ascontiguousarray, parts):
                     digest.update(part.data)
                     file.write(part.data)
+        file.seek(start + tensors["train_items"]["data_offsets"][0])
+        file.writelines(items)
         file.seek(0)
         file.write(header())
 
 
-def _tensors(sizes: Sequence[int], image: Shape) -> dict[str, dict[str, Any]]:
+def _tensors(sizes: Sequence[int], image: Preprocessing, item_bytes: Sequence[int]) -> dict[str, dict[str, Any]]:
     """The table of contents. Labels come first, which keeps them aligned."""
     tensors, end = {}, 0
-    for kind, dtype, width, tail in ("labels", "I64", 8, ()), ("images", "U8", 1, image):
-        for name, size in zip(SPLITS, sizes, strict=True):
+    pixels = ("U8", 1) if image.dtype == "uint8" else ("F32", 4)
+    for kind, lengths, tail, (dtype, width) in (
+        ("labels", sizes, (), ("I64", 8)),
+        ("images", sizes, image.shape, pixels),
+        ("items", item_bytes, (), ("U8", 1)),  # gzipped JSON
+    ):
+        for name, size in zip(SPLITS, lengths, strict=True):
             start, end = end, end + size * math.prod(tail) * width
             tensors[f"{name}_{kind}"] = {"dtype": dtype, "shape": (size, *tail), "data_offsets": (start, end)}
     return tensors
@@ -122,14 +157,19 @@ def read_header(path: Path) -> Header:
     class_names = tuple(json.loads(metadata["classes"]))
     counts = class_counts(path, len(class_names))["train"]
     return Header(
-        tuple(shapes["train"][1:]),
+        Preprocessing.model_validate_json(metadata["preprocessing"]),
         class_names,
         {name: shape[0] for name, shape in shapes.items()},
         metadata["fingerprint"],
         uneven=max(counts) >= UNEVEN * min(filter(None, counts), default=1),
         notes=tuple(json.loads(metadata["notes"])),
-        bits=int(metadata["bits"]),
+        origins={name: Origin(*origin) for name, origin in json.loads(metadata["origins"]).items()},
     )
+
+
+def read_items(path: Path, split: str) -> list[str]:
+    with safetensors.safe_open(path, "numpy") as file:
+        return list(json.loads(gzip.decompress(file.get_tensor(f"{split}_items").tobytes())))
 
 
 def class_counts(path: Path, classes: int) -> dict[str, list[int]]:

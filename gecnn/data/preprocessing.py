@@ -51,6 +51,10 @@ class Preprocessing(BaseModel):
         return self.height, self.width, self.channels
 
     @property
+    def image_bytes(self) -> int:
+        return self.height * self.width * self.channels * np.dtype(self.dtype).itemsize
+
+    @property
     def read_options(self) -> ReadOptions:
         bits = None if self.scaling else self.bits or 16
         return ReadOptions(2 * max(self.height, self.width), self.array_shape, bits, stacks=not self.bits)

@@ -6,21 +6,22 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gecnn.config.experiment import Data
-from gecnn.data.images import scaled
+from gecnn.data.preprocessing import Preprocessing, scaled
 from gecnn.data.prepared import used_sizes
 from gecnn.errors import InputError
-from gecnn.network.layers import Shape, shape_text
+from gecnn.network.layers import shape_text
 
 GPU_SHARE = 0.6  # of a GPU's memory, for the data; the rest is for CUDA itself and the networks
 LABEL_BYTES = 8
 
 
-def check_gpu(settings: Data, sizes: Mapping[str, int], image: Shape, memory: int | None) -> None:
+def check_gpu(settings: Data, sizes: Mapping[str, int], image: Preprocessing, memory: int | None) -> None:
     """A trainer holds what is used of all three splits. `memory` is in bytes, and None on a CPU."""
-    count, (height, width, channels) = sum(used_sizes(sizes, settings).values()), image
+    count, (height, width, channels) = sum(used_sizes(sizes, settings).values()), image.shape
+    pixel_bytes = image.image_bytes // (height * width)
 
     def need(side: int) -> int:
-        return count * (math.prod(scaled((height, width), side)) * channels + LABEL_BYTES)
+        return count * (math.prod(scaled((height, width), side)) * pixel_bytes + LABEL_BYTES)
 
     if memory is None or need(side := max(height, width)) <= GPU_SHARE * memory:
         return
@@ -34,10 +35,10 @@ def check_gpu(settings: Data, sizes: Mapping[str, int], image: Shape, memory: in
     )
 
 
-def check_disk(folder: Path, count: int, image: Shape) -> None:
-    if (need := count * math.prod(image)) > (free := shutil.disk_usage(folder).free):
+def check_disk(folder: Path, count: int, image: Preprocessing) -> None:
+    if (need := count * image.image_bytes) > (free := shutil.disk_usage(folder).free):
         raise InputError(
-            f"preparing images of {shape_text(image)} needs {_amount(need)} in {folder}, which has "
+            f"preparing images of {shape_text(image.shape)} needs {_amount(need)} in {folder}, which has "
             f"{_amount(free)} free; lower --image-size, or choose another --data-dir"
         )
 

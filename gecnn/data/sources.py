@@ -26,7 +26,9 @@ def prepare(settings: Data, data_dir: Path, spare_dir: Path, say: Say, memory: i
     places = Places(data_dir, spare_dir.absolute())
     path = (prepare_own if settings.own else prepare_standard)(settings, places, say, memory)
     header = read_header(path)
-    check_gpu(settings, header.sizes, header.image, memory)
+    check_gpu(settings, header.sizes, header.preprocessing, memory)
     for note in header.notes:
         say(note)
+    if settings.own:
+        say(header.describe_splits())
     return path

@@ -1,10 +1,12 @@
-"""Makes the splits that are missing, and keeps identical images on one side.
+"""Draws the splits that are missing, and keeps copies and groups in one split.
 
 All follows from the images' seeded digests, and nothing from their names or order, so every form of a data
 set gives the same splits.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,9 @@ from numpy.typing import NDArray
 
 from gecnn.config.experiment import Data
 from gecnn.data.classes import Classes
-from gecnn.data.table import TEST, TRAIN, VALIDATION, some
-from gecnn.data.prepared import SPLITS
+from gecnn.data.names import SPLITS, TEST, TRAIN, VALIDATION
+from gecnn.data.prepared import Origin
+from gecnn.data.table import Table, some
 from gecnn.errors import InputError
 
 Numbers = NDArray[np.int64]
@@ -21,6 +24,13 @@ Numbers = NDArray[np.int64]
 SHARE = 0.15  # of each class's training images, for each missing split
 MOST = 10_000  # images in such a split, give or take the rounding
 DROPPED = -1
+
+
+@dataclass(frozen=True)
+class Assignment:
+    rows: list[Numbers]  # of each split, in their stored order
+    origins: dict[str, Origin]
+    notes: list[str]
 
 
 def expected_sizes(given: Sequence[int]) -> dict[str, int]:
@@ -31,101 +41,166 @@ def expected_sizes(given: Sequence[int]) -> dict[str, int]:
     return dict(zip(SPLITS, (counts + made).tolist(), strict=True))
 
 
-def arrange(
-    settings: Data, digests: NDArray[Any], classes: Classes, given: Sequence[int], name: Callable[[int], str]
-) -> tuple[list[Numbers], list[str]]:
-    """The images of each split, in their stored order, and what a user should know of it."""
-    pictures = np.unique(digests, return_inverse=True)[1]  # copies share a number, in a seeded order
-    labels, splits = classes.labels, np.array(given)
-    mixed = _highest(pictures, labels) != -_highest(pictures, -labels)
-    leaks = splits < _highest(pictures, splits)
-    notes = list(_copies(pictures, mixed, leaks, splits, name))
-    splits[leaks] = DROPPED
+def assign_splits(settings: Data, table: Table, classes: Classes, pictures: Numbers, near: Numbers) -> Assignment:
+    """`pictures` numbers the distinct images in a seeded order, and `near` has the pairs that are near copies."""
+    labels, splits = classes.labels, np.array(table.splits)
+    copies = _near_copies(pictures, near, labels)
+    units = _with_groups(copies, table.groups)
+    mixed = _highest(copies, labels) != -_highest(copies, -labels)
+    notes = list(_describe_copies(pictures, copies, mixed, table.items))
+    for numbers, cause in (pictures, "identical to"), (copies, "near copies of"), (units, "in one group with"):
+        notes += _drop_leaks(numbers, cause, splits, table.items, settings.keep_splits)
+    if settings.keep_splits:
+        splits = np.array(table.splits)
     missing = [split for split in (VALIDATION, TEST) if split not in splits]
-    _hold_out(missing, splits, pictures, labels, mixed)
-    notes.append(_origin(missing, settings.seed))
-    for split, title in enumerate(SPLITS):
-        absent = [repr(classes.names[at]) for at in np.setdiff1d(labels, labels[splits == split])]
-        if absent and split == TRAIN:
-            raise InputError(
-                f"{settings.name} has no training images of the class {some(absent)} but copies of "
-                "validation or test images"
-            )
-        if len(absent) == len(classes.names):
-            raise InputError(
-                f"{settings.name} has too few images for a {title} split: {pictures.max() + 1:,} "
-                f"distinct ones in the classes {some(absent)}. A class needs three to be in every split"
-            )
-        if absent:
-            notes.append(f"the {title} split has no images of the class {some(absent)}")
+    if has_groups := units is not copies:
+        notes.append(f"each of the {len(set(table.groups) - {''}):,} groups stays in one split")
+        _draw_groups(missing, splits, units, labels)
+    else:
+        _draw_images(missing, splits, copies, labels, mixed)
+    notes += _check_classes(settings, splits, classes, len(np.unique(units)), has_groups)
+    training = table.origins.get(TRAIN, "")
+    origins = {
+        name: Origin(split not in missing, table.origins.get(TRAIN if split in missing else split, training))
+        for split, name in enumerate(SPLITS)
+    }
+    if missing:
+        drawn = " and ".join(SPLITS[split] for split in missing)
+        notes.append(f"drawn from every class of the training images, with data.seed {settings.seed}: {drawn}")
     members = (np.flatnonzero(splits == split) for split in range(len(SPLITS)))
-    return [_mix(indices, pictures, labels) for indices in members], notes
+    return Assignment([_mix(rows, pictures, labels) for rows in members], origins, notes)
 
 
-def _highest(pictures: Numbers, values: Numbers) -> Numbers:
-    """For each image, the highest value among its copies."""
-    highest = np.full(len(pictures), values.min())
-    np.maximum.at(highest, pictures, values)
-    return highest[pictures]
+def _merged(numbers: Numbers, pairs: Numbers) -> Numbers:
+    """The numbers, with each set that the pairs connect replaced by its least."""
+    from scipy.sparse import coo_array  # slow to import, and most data sets have no pairs
+    from scipy.sparse.csgraph import connected_components
+
+    size = numbers.max() + 1
+    _, components = connected_components(coo_array((np.ones(len(pairs)), pairs.T), (size, size)), directed=False)
+    return -_highest(components, -np.arange(size))[numbers]
 
 
-def _by_class(indices: Numbers, labels: Numbers, *keys: NDArray[Any]) -> list[Numbers]:
-    """Each class's part of the indices, sorted by the keys, of which the last counts most."""
-    ordered = indices[np.lexsort([key[indices] for key in (*keys, labels)])]
+def _near_copies(pictures: Numbers, pairs: Numbers, labels: Numbers) -> Numbers:
+    """What most of a class looks like is no copy of one picture."""
+    if not len(pairs):
+        return pictures
+    merged, distinct = _merged(pictures, pairs), np.unique(pictures, return_index=True)[1]
+    kinds = merged * (labels.max() + 1) + labels
+    _, kind_of, sizes = np.unique(kinds[distinct], return_inverse=True, return_counts=True)
+    is_typical = 2 * sizes[kind_of] > np.maximum(np.bincount(labels[distinct])[labels[distinct]], 2)
+    return np.where(np.isin(merged, merged[distinct[is_typical]]), pictures, merged)
+
+
+def _with_groups(copies: Numbers, groups: Sequence[str]) -> Numbers:
+    first: dict[str, int] = {}
+    pairs = [(first[group], row) for row, group in enumerate(groups) if group and first.setdefault(group, row) != row]
+    return _merged(copies, copies[np.array(pairs)]) if pairs else copies
+
+
+def _highest(numbers: Numbers, values: Numbers) -> Numbers:
+    """For each row, the highest value among the rows with its number."""
+    highest = np.full(numbers.max() + 1, values.min())
+    np.maximum.at(highest, numbers, values)
+    return highest[numbers]
+
+
+def _drop_leaks(numbers: Numbers, cause: str, splits: Numbers, items: Sequence[str], keep: bool) -> Iterator[str]:
+    """An image leaves its given split if one with the same number is in a later split."""
+    leaks = (splits != DROPPED) & (splits < _highest(numbers, splits))
+    for split, later in (TRAIN, "validation or test"), (VALIDATION, "test"):
+        if (chosen := leaks & (splits == split)).any():
+            count = f"{chosen.sum():,} ({_example(numbers, chosen, items)})"
+            action = f"kept in {SPLITS[split]} by data.keep_splits, though" if keep else f"dropped from {SPLITS[split]} as"
+            yield f"{action} {cause} {later} images: {count}"
+    splits[leaks] = DROPPED
+
+
+def _by_class(rows: Numbers, labels: Numbers, *keys: NDArray[Any]) -> list[Numbers]:
+    """Each class's part of the rows, sorted by the keys, of which the last counts most."""
+    ordered = rows[np.lexsort([key[rows] for key in (*keys, labels)])]
     return np.split(ordered, np.flatnonzero(np.diff(labels[ordered])) + 1)
 
 
-def _hold_out(
-    missing: Sequence[int], splits: Numbers, pictures: Numbers, labels: Numbers, mixed: NDArray[np.bool_]
-) -> None:
+def _draw_images(missing: Sequence[int], splits: Numbers, copies: Numbers, labels: Numbers, mixed: NDArray[np.bool_]) -> None:
     """Move distinct pictures, each with all its copies, from training to the missing splits."""
     pool = np.flatnonzero(splits == TRAIN)
     pool = pool[np.argsort(labels[pool])]
-    firsts = pool[np.unique(pictures[pool], return_index=True)[1]]
-    share, copies = min(SHARE, MOST / max(1, len(firsts))), np.bincount(pictures)[pictures]
+    firsts = pool[np.unique(copies[pool], return_index=True)[1]]
+    share, counts = min(SHARE, MOST / max(1, len(firsts))), np.bincount(copies)[copies]
     # A picture with two labels cannot judge a network, and one with many copies would outweigh its class.
     class_sizes = np.bincount(labels[pool], minlength=labels.max() + 1)[labels]
-    unfit = mixed | (copies > np.maximum(1, share * class_sizes / 2))
-    destination = np.full(len(pictures), TRAIN)
-    for members in _by_class(firsts, labels, pictures, unfit):
+    unfit = mixed | (counts > np.maximum(1, share * class_sizes / 2))
+    destination = np.full(len(copies), TRAIN)
+    for members in _by_class(firsts, labels, copies, unfit):
         count = max(1, round(share * len(members)))
         for turn, split in enumerate(missing):
-            destination[pictures[members[:-1][turn * count : (turn + 1) * count]]] = split
-    splits[pool] = destination[pictures[pool]]
+            destination[copies[members[:-1][turn * count : (turn + 1) * count]]] = split
+    splits[pool] = destination[copies[pool]]
 
 
-def _mix(indices: Numbers, pictures: Numbers, labels: Numbers) -> Numbers:
+def _draw_groups(missing: Sequence[int], splits: Numbers, units: Numbers, labels: Numbers) -> None:
+    """Take each group, in the seeded order, that brings a split's classes nearer to their shares."""
+    pool = np.flatnonzero(splits == TRAIN)
+    groups: dict[int, Counter[int]] = {}
+    for unit, label in sorted(zip(units[pool].tolist(), labels[pool].tolist(), strict=True)):
+        groups.setdefault(unit, Counter())[label] += 1
+    sizes, share = Counter(labels[pool].tolist()), min(SHARE, MOST / max(1, len(pool)))
+    left, destination = sizes.copy(), np.full(len(units), TRAIN)
+
+    def take(unit: int, split: int, taken: Counter[int]) -> None:
+        if all(count < left[label] for label, count in groups[unit].items()):  # every class stays in training
+            left.subtract(groups[unit])
+            taken.update(groups.pop(unit))
+            destination[unit] = split
+
+    for split in missing:
+        taken = Counter[int]()
+        for unit, counts in list(groups.items()):
+            if sum(n * (2 * (share * sizes[label] - taken[label]) - n) / sizes[label] for label, n in counts.items()) > 0:
+                take(unit, split, taken)
+        for unit in sorted(groups, key=lambda unit: groups[unit].total()):  # for a class with only large groups
+            if not all(taken[label] for label in groups[unit]):
+                take(unit, split, taken)
+    splits[pool] = destination[units[pool]]
+
+
+def _mix(rows: Numbers, pictures: Numbers, labels: Numbers) -> Numbers:
     """A seeded order in which every beginning has the classes in proportion."""
-    groups = _by_class(indices, labels, pictures)
-    ordered = np.concatenate(groups)
-    places = np.concatenate([np.arange(len(group)) / len(group) for group in groups])
+    parts = _by_class(rows, labels, pictures)
+    ordered = np.concatenate(parts)
+    places = np.concatenate([np.arange(len(part)) / len(part) for part in parts])
     return ordered[np.lexsort((pictures[ordered], places))]
 
 
-def _origin(missing: Sequence[int], seed: int) -> str:
-    if not missing:
-        return "all three splits are as given"
-    made = " and ".join(SPLITS[split] for split in missing)
-    kept = "".join(f"; {SPLITS[split]} is as given" for split in (VALIDATION, TEST) if split not in missing)
-    return f"made by a stratified draw from the training images, with data.seed {seed}: {made}{kept}"
+def _check_classes(settings: Data, splits: Numbers, classes: Classes, distinct: int, has_groups: bool) -> Iterator[str]:
+    for split, title in enumerate(SPLITS):
+        absent = [repr(classes.names[at]) for at in np.setdiff1d(classes.labels, classes.labels[splits == split])]
+        if absent and split == TRAIN:
+            raise InputError(
+                f"{settings.name} has no training images of the class {some(absent)} but copies of validation or "
+                f"test images{', or images in their groups' * has_groups}; --set data.keep_splits=true keeps them"
+            )
+        if len(absent) == len(classes.names):
+            kind, remedy = ("groups", ", and --group none ignores the groups") if has_groups else ("images", "")
+            raise InputError(
+                f"{settings.name} has too few {kind} for a {title} split: {distinct:,} distinct ones in the "
+                f"classes {some(absent)}. A class needs three to be in every split{remedy}"
+            )
+        if absent:
+            yield f"the {title} split has no images of the class {some(absent)}"
 
 
-def _copies(
-    pictures: Numbers,
-    mixed: NDArray[np.bool_],
-    leaks: NDArray[np.bool_],
-    splits: Numbers,
-    name: Callable[[int], str],
-) -> Iterator[str]:
-    def example(chosen: NDArray[np.bool_]) -> str:
-        return some(map(name, np.flatnonzero(pictures == pictures[chosen.argmax()]).tolist()))
+def _example(numbers: Numbers, chosen: NDArray[np.bool_], items: Sequence[str]) -> str:
+    return some(items[row] for row in np.flatnonzero(numbers == numbers[chosen.argmax()]))
 
-    if repeats := len(pictures) - pictures.max() - 1:
-        copied = np.bincount(pictures)[pictures] > 1
-        yield f"duplicates: {repeats:,}, each kept in one split only; these are identical: {example(copied)}"
-    for split, later in (TRAIN, "validation or test"), (VALIDATION, "test"):
-        if (dropped := leaks & (splits == split)).any():
-            count = f"{dropped.sum():,} ({example(dropped)})"
-            yield f"dropped from {SPLITS[split]} as identical to {later} images: {count}"
+
+def _describe_copies(pictures: Numbers, copies: Numbers, mixed: NDArray[np.bool_], items: Sequence[str]) -> Iterator[str]:
+    if repeats := len(pictures) - len(np.unique(pictures)):
+        example = _example(pictures, np.bincount(pictures)[pictures] > 1, items)
+        yield f"duplicates: {repeats:,}, each kept in one split only; these are identical: {example}"
+    if (is_near := copies != pictures).any():
+        example = _example(copies, is_near, items)
+        yield f"near copies: {is_near.sum():,}, each kept in one split with its original, such as {example}"
     if mixed.any():
-        yield f"identical images with different labels: {mixed.sum():,}, such as {example(mixed)}"
+        yield f"copies with different labels: {mixed.sum():,}, such as {_example(copies, mixed, items)}"

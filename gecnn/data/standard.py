@@ -9,7 +9,10 @@ import numpy as np
 
 from gecnn.config.experiment import Data
 from gecnn.data.cache import Places, cached, data_lock
-from gecnn.data.table import DAMAGE, Say
+from gecnn.data.archives import in_memory
+from gecnn.data.array_images import ImageArrays
+from gecnn.data.names import SPLITS, TEST
+from gecnn.data.table import DAMAGE, Say, Table
 from gecnn.data.download import DOWNLOAD_ERRORS, downloaded
 from gecnn.data.formats import (
     CIFAR100_BATCHES,
@@ -19,8 +22,8 @@ from gecnn.data.formats import (
     read_idx,
     read_mnist,
 )
-from gecnn.data.images import conform_arrays, scaled
-from gecnn.data.prepared import SPLITS, Labelled, Stream, write_streams
+from gecnn.data.preprocessing import Preprocessing, conform, scaled
+from gecnn.data.prepared import Labelled, Origin, Stream, write_streams
 from gecnn.data.room import check_disk, check_gpu
 from gecnn.errors import InputError
 from gecnn.storage import is_writable
@@ -29,6 +32,11 @@ VALIDATION = 10_000  # the first training images, as in the paper; a quarter of 
 SAMPLE = Path(__file__).with_name("fashion-sample.npz")
 # The two sets have files of the same names and sizes, so their first test labels tell them apart.
 FIRST_LABELS = {"MNIST": [7, 2, 1, 0, 4, 1, 4, 9], "FashionMNIST": [9, 2, 1, 1, 6, 1, 4, 6]}
+ORIGINS = {
+    "train": Origin(True, "the official training set"),
+    "validation": Origin(False, "the start of the official training set"),
+    "test": Origin(True, "the official test set"),
+}
 
 Reader = Callable[[Sequence[Path]], tuple[Labelled, Labelled]]
 
@@ -121,16 +129,35 @@ def prepare_standard(settings: Data, places: Places, say: Say, memory: int | Non
         say(f"preparing {name} from {files[0].parent}")
         splits = _read_splits(name, source, files)
         height, width, channels = splits[0].images.shape[1:]
-        shape = (*scaled((height, width), settings.image_size or max(height, width)), channels)
+        height, width = scaled((height, width), settings.image_size or max(height, width))
+        preprocessing = Preprocessing(height=height, width=width, channels=channels)
         sizes = {key: len(split.labels) for key, split in zip(SPLITS, splits, strict=True)}
-        check_gpu(settings, sizes, shape, memory)
-        check_disk(path.parent, sum(sizes.values()), shape)
-        streams = [Stream(conform_arrays(images, shape), labels) for images, labels in splits]
-        write_streams(path, streams, shape, source.class_names)
+        check_gpu(settings, sizes, preprocessing, memory)
+        check_disk(path.parent, sum(sizes.values()), preprocessing)
+        starts = ("train", sizes["validation"]), ("train", 0), ("test", 0)
+        streams = [
+            Stream((conform(image, preprocessing.shape) for image in images), labels, _items(*start, len(labels)))
+            for (images, labels), start in zip(splits, starts, strict=True)
+        ]
+        write_streams(path, streams, preprocessing, source.class_names, ORIGINS)
 
     # The sample needs no data folder, so it makes none.
     folders = [places.prepared] * (bool(source.torchvision) or places.data_dir.is_dir()) + [places.spare_dir]
     return cached(name, stamp, folders, write)
+
+
+def standard_test_table(name: str, data_dir: Path, say: Say) -> Table:
+    source = SOURCES[name]
+    files = find_files(source, data_dir) or _download(name, source, data_dir, say)
+    images, labels = _read_splits(name, source, files)[TEST]
+    names, count = [source.class_names[label] for label in labels], len(labels)
+    arrays = ImageArrays([in_memory(files[0], "test", images)])
+    return Table(arrays, _items("test", 0, count), names, [TEST] * count, [""] * count)
+
+
+def _items(official: str, start: int, count: int) -> list[str]:
+    """The images' places in the publisher's training or test set."""
+    return [f"{official}[{index}]" for index in range(start, start + count)]
 
 
 def find_files(source: Source, data_dir: Path) -> list[Path]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from gecnn.errors import InputError
-from gecnn.experiment import Data
+from gecnn.config.experiment import Data
 
 T = TypeVar("T")
 Say = Callable[[str], None]
@@ -26,6 +26,7 @@ DAMAGE = (ValueError, OSError, EOFError, zlib.error, tarfile.TarError, zipfile.B
 class RawImage(NamedTuple):
     pixels: Image.Image | NDArray[Any]  # an 8-bit picture, or values by height, width and channel
     size: tuple[int, int]  # the height and width; a JPEG may have been decoded at a fraction of them
+    reduced: bool = False  # whether it had more than 8 bits before `ReadOptions.bits` applied
 
 
 class ReadOptions(NamedTuple):

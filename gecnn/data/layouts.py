@@ -1,0 +1,267 @@
+"""Finds each image's split, class and group in the names of its folders, or in its own name."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+
+from gecnn.config.experiment import Data
+from gecnn.data.names import (
+    SPLIT_WORDS,
+    TRAIN,
+    names_group,
+    plain_words,
+    split_mentioned,
+    split_named,
+    splits_among,
+)
+from gecnn.data.table import some
+from gecnn.data.walking import folder_of, stem_of
+from gecnn.errors import InputError
+
+Levels = dict[int, str]  # the names of a folder and those above it, by their level from 1
+
+NONE, NAME, FOLDER = "none", "name", "folder"  # values of --label, --split and --group
+CLASS_WORDS = ("train", "valid")  # splits' names that are also the names of ordinary classes
+STORAGE_WORDS = {"images", "image", "imgs", "img", "jpg", "jpeg", "png", "part", "batch", "shard", "chunk"}
+NO_CLASS = re.compile(r"(?i)unknown|unlabell?ed")
+CAMERA_WORDS = {"img", "image", "dsc", "dscn", "dscf", "pxl", "photo", "pic", "screenshot", "frame", "scan"}
+MASK_FOLDERS = {"mask", "masks", "trimaps", "segmentations", "annotations", "labels", "gt", "ground_truth"}
+MASK_NAME = re.compile(r"(?i)(.+?)[-_. ](?:mask|seg|segmentation|gt|superpixels)(?:[-_]?\d+)?")
+NUMBERED_NAME = re.compile(r"(.+?)[-_. (]+\d+\)?|(\D+)\d+|\d+[-_. ]+(.+)")
+
+
+@dataclass(frozen=True)
+class Layout:
+    labels: Sequence[str]
+    splits: Sequence[int]
+    groups: Sequence[str]
+    origins: dict[int, str]
+    pattern: str  # such as SPLIT/CLASS/IMAGE
+
+
+def find_masks(paths: Sequence[str]) -> set[str]:
+    """Files named as another with `_mask` added, and those in a folder `masks` beside a folder `images`."""
+    folders = set(map(folder_of, paths))
+    with_images = {
+        parent
+        for parent, _, name in (folder.rpartition("/") for folder in folders)
+        if STORAGE_WORDS & set(plain_words(name))
+    }
+    of_masks = {
+        folder
+        for folder in folders
+        for parts in [folder.split("/")]
+        if any(name.casefold() in MASK_FOLDERS and "/".join(parts[:at]) in with_images for at, name in enumerate(parts))
+    }
+    named = {path: match[1] for path in paths if (match := MASK_NAME.fullmatch(stem_of(path)))}
+    stems = {(folder_of(path), stem_of(path)) for path in paths} if named else set()
+    masks = {path for path, stem in named.items() if (folder_of(path), stem) in stems}
+    return masks | {path for path in paths if of_masks and folder_of(path) in of_masks}
+
+
+def name_part(path: str) -> str:
+    """The file's name without its number, as `cat` is of cat.12.jpg, cat (12).jpg and 12_cat.jpg."""
+    match = NUMBERED_NAME.fullmatch(stem_of(path))
+    return match[match.lastindex or 0] if match else ""
+
+
+def read_layout(source: str, paths: Sequence[str], settings: Data) -> Layout:
+    """A label is "" where the path gives none. A number in the settings is a level of folders."""
+    folders = list(map(folder_of, paths))
+    levels = {folder: dict(enumerate(folder.split("/") * bool(folder), 1)) for folder in dict.fromkeys(folders)}
+    split_level, split_of = _find_splits(source, levels, settings)
+    given = {folder: split_of.get(names.get(split_level, "")) for folder, names in levels.items()}
+    # Beside a training folder, one that names no split holds something else, such as images to predict.
+    takes_all = TRAIN not in given.values() or settings.split is not None
+    rest = {
+        folder: {level: name for level, name in names.items() if level != split_level}
+        for folder, names in levels.items()
+        if takes_all or given[folder] is not None
+    }
+    split = {folder: TRAIN if given[folder] is None else given[folder] or 0 for folder in levels}
+    first = min(split.values())  # training, if there is any
+    leading = [path for path, folder in zip(paths, folders, strict=True) if folder in rest and split[folder] == first]
+
+    if settings.label in (None, FOLDER):
+        level_of = _class_levels(source, rest, split, settings)
+        uses_names = not level_of and settings.label is None and _names_hold_classes(leading)
+        if not level_of and not uses_names:  # one class, which is enough to evaluate on
+            level_of = {folder: max(names) for folder, names in rest.items() if names and not _is_storage([names[max(names)]])}
+    else:
+        uses_names = settings.label == NAME
+        level_of = {} if uses_names else dict.fromkeys(rest, _level(source, "--label", settings.label, levels))
+    if uses_names:
+        parts, known = map(name_part, paths), {name_part(path).casefold() for path in leading}
+        labels = [part * (folder in rest and part.casefold() in known) for part, folder in zip(parts, folders, strict=True)]
+    else:
+        label_of = {folder: levels[folder].get(level, "") for folder, level in level_of.items()}
+        labels = [label_of.get(folder, "") for folder in folders]
+
+    class_level = next(iter(level_of.values()), 0)
+    groups, group_level = _find_groups(source, paths, folders, levels, level_of, settings)
+    roles = {group_level: "GROUP", split_level: "SPLIT", class_level: "CLASS"}
+    pattern = [roles.get(level, "*") for level in range(1, max(roles) + 1)]
+    origins = {split: f"the folder {name}" for name, split in split_of.items()}
+    last = "IMAGE, with the class in its name" if uses_names else "IMAGE"
+    return Layout(labels, [split[folder] for folder in folders], groups, origins, "/".join([*pattern, last]))
+
+
+def path_splits(paths: Sequence[str], settings: Data) -> tuple[list[int], dict[int, str]]:
+    """The splits of the images that a table lists, if they all lie in folders for two splits or more."""
+    folders = {folder: dict(enumerate(folder.split("/"), 1)) for folder in set(map(folder_of, paths))}
+    try:
+        level, split_of = _find_splits("", folders, settings)
+    except InputError:  # folders named like splits among others are classes here, since the table has the say
+        level, split_of = 0, {}
+    given = {folder: split_of.get(names.get(level, ""), TRAIN) for folder, names in folders.items()}
+    if len(set(given.values())) < 2:
+        return [TRAIN] * len(paths), {}
+    return [given[folder_of(path)] for path in paths], {split: f"the folder {name}" for name, split in split_of.items()}
+
+
+def _level(source: str, option: str, value: str | None, levels: dict[str, Levels]) -> int:
+    deepest = max(levels.values(), key=len)
+    if value and value.isdecimal() and int(value) in deepest:
+        return int(value)
+    choices = [f"{level} (the folders such as {name})" for level, name in deepest.items()]
+    choices.append(NONE if option == "--split" else f"{NAME} (the files' names without their numbers)")
+    raise InputError(f"{source} has no level {value!r} of folders; {option} can be {some(choices, 8)}")
+
+
+def _find_splits(source: str, levels: dict[str, Levels], settings: Data) -> tuple[int, dict[str, int]]:
+    """The level whose folders are splits, or 0, and the split of each."""
+
+    def names_at(level: int) -> list[str]:
+        return list(dict.fromkeys(names[level] for names in levels.values() if level in names))
+
+    if settings.split == NONE:
+        return 0, {}
+    if settings.split:
+        level = _level(source, "--split", settings.split, levels)
+        if not (splits := splits_among(names_at(level))):
+            raise InputError(f"none of the folders {some(names_at(level))} in {source} names train, val or test")
+        return level, splits
+    for level in range(1, 1 + max(map(len, levels.values()))):
+        splits = splits_among(_split_folders(names := names_at(level), settings))
+        others = [name for name in names if name not in splits]
+        has_subfolders = any(each.get(level) in splits and level + 1 in each for each in levels.values())
+        is_class = others and not has_subfolders and [*map(str.casefold, splits)] in [[w] for w in CLASS_WORDS]
+        if not splits or is_class:
+            continue
+        outside = [folder for folder, each in levels.items() if each.get(level) not in splits]
+        # Under CLASS/SPLIT, a class without such folders must not be taken for something else.
+        parents = {each.get(level - 1) for each in levels.values() if each.get(level) in splits}
+        if outside and (others or parents != {None}) and (TRAIN not in splits.values() or len(parents) > 1):
+            raise InputError(
+                f"the layout of {source} is ambiguous: it has folders named like splits ({some(splits)}) beside "
+                f"others ({some(filter(None, outside))}). With --split {level} the others are for training, "
+                f"and with --split {NONE} no folder is a split"
+            )
+        return level, splits
+    return 0, {}
+
+
+def _split_folders(names: Sequence[str], settings: Data) -> list[str]:
+    """Those that name a split and little else, or that differ from another only in the split."""
+    if settings.legacy:
+        return [name for name in names if split_named(name) is not None]
+    rests = {
+        name: tuple(word for word in plain_words(name) if word not in SPLIT_WORDS)
+        for name in names
+        if split_mentioned(name) is not None
+    }
+    kinds = Counter(rest for rest, _ in {(rest, split_mentioned(name)) for name, rest in rests.items()})
+    all_differ = len({split_mentioned(name) for name in rests}) == len(names) > 1
+    plain = [name for name in rests if split_named(" ".join(plain_words(name))) is not None]
+    return [name for name, rest in rests.items() if name in plain or kinds[rest] > 1 or (all_differ and plain)]
+
+
+def _is_storage(names: Collection[str]) -> bool:
+    """Whether folders only hold files, as `images` does, or `part_1` and `part_2` do."""
+    kinds = {tuple(plain_words(name)) for name in names}
+    return len(kinds) == 1 and any(word in STORAGE_WORDS or word in SPLIT_WORDS for word in kinds.pop())
+
+
+def _class_levels(source: str, rest: dict[str, Levels], split: dict[str, int], settings: Data) -> dict[str, int]:
+    """The level of each folder's class. The earliest split shows what the classes are."""
+    first = min(split[folder] for folder in rest)
+    leading = [names for folder, names in rest.items() if split[folder] == first]
+    for level in sorted({level for names in leading for level in names}):
+        classes = dict.fromkeys(names[level] for names in leading if level in names)
+        if len(classes) > 1 and (settings.legacy or not _is_storage(classes)):
+            break
+    else:
+        return {}
+    if not settings.legacy:
+        _check_nesting(source, leading, level)
+    found, known = {}, {name.casefold() for name in classes}
+    for folder, names in rest.items():
+        matching = [at for at, name in names.items() if name.casefold() in known]
+        if level in names and (split[folder] == first or level in matching):
+            found[folder] = level
+        elif matching:
+            found[folder] = matching[0]
+        elif level in names and not _is_storage([names[level]]) and not NO_CLASS.fullmatch(names[level]):
+            found[folder] = level  # a class that training lacks, which is refused by name later
+    return found
+
+
+def _check_nesting(source: str, folders: Sequence[Levels], level: int) -> None:
+    """If all folders have the same subfolders and nothing else, either level could be the classes."""
+    below = min((at for names in folders for at in names if at > level), default=0)
+    children: dict[str, set[str]] = {}
+    for names in folders:
+        if level in names:
+            children.setdefault(names[level], set()).add(names.get(below, ""))
+    shared, *others = {frozenset(names) for names in children.values()}
+
+    def numbered(names: Iterable[str]) -> bool:
+        return all(any(map(str.isdigit, name)) for name in names)
+
+    batches = numbered(shared) and not numbered(children)  # as in cats/2019 and cats/2020
+    if below and (all(map(names_group, children)) or (not others and len(shared) > 1 and "" not in shared and not batches)):
+        raise InputError(
+            f"the layout of {source} is ambiguous: the classes could be the folders {some(children)} (--label "
+            f"{level}) or their subfolders {some(sorted(shared))} (--label {below})"
+        )
+
+
+def _names_hold_classes(paths: Sequence[str]) -> bool:
+    counts = Counter(map(name_part, paths))
+    return 2 <= len(counts) <= len(paths) / 3 and all(
+        part and not any(map(str.isdigit, part)) and not set(plain_words(part)) <= CAMERA_WORDS | SPLIT_WORDS.keys()
+        for part in counts
+    )
+
+
+def _find_groups(
+    source: str,
+    paths: Sequence[str],
+    folders: Sequence[str],
+    levels: dict[str, Levels],
+    class_levels: dict[str, int],
+    settings: Data,
+) -> tuple[Sequence[str], int]:
+    """Each image's group, and the level of the folders that are groups, or 0."""
+    if settings.group == NONE or settings.legacy:
+        return [""] * len(paths), 0
+    if settings.group == NAME:
+        return list(map(name_part, paths)), 0
+    level = _level(source, "--group", settings.group, levels) if settings.group else 0
+    for each in range(1, 1 + max(map(len, levels.values()))):
+        names = {names[each] for names in levels.values() if each in names}
+        if not level and len(names) > 1 and each not in class_levels.values() and all(map(names_group, names)):
+            level = each
+    if level:
+        group_of = {folder: names.get(level, "") for folder, names in levels.items()}
+        return [group_of[folder] for folder in folders], level
+    return name_groups(paths), 0
+
+
+def name_groups(paths: Sequence[str]) -> list[str]:
+    """The groups that files' names start with, as person12_virus_3.jpg does."""
+    starts = [match[0] if (match := re.match(r"[^\W\d]+[- ]?\d+", os.path.basename(path))) else "" for path in paths]  # noqa: PTH119
+    kinds = {kind for kind in {start.rstrip("0123456789") for start in starts} if names_group(kind)}
+    return [start * (start.rstrip("0123456789") in kinds) for start in starts] if kinds else [""] * len(paths)

@@ -1,0 +1,108 @@
+"""Finds the image files that the cells of a table name, with or without folder and extension."""
+
+import filecmp
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from gecnn.data.layouts import MASK_FOLDERS
+from gecnn.data.names import TRAIN, plain_words, split_mentioned
+from gecnn.data.table import some
+from gecnn.data.walking import Tree, folder_of, is_image_name, stem_of, walk, without_suffix
+from gecnn.errors import InputError
+
+SEARCH_DEPTH = 5  # levels of folders below a table
+TABLE_FOLDERS = {"annotations", "meta", "metadata", "labels", "lists", "splits", "csv", "tables"}
+SAMPLED = 50  # cells that show where the paths start
+
+
+class Locator:
+    """Looks at the place that a path states, and failing that, searches below a root folder."""
+
+    def __init__(self, root: Path, tree: Tree | None = None) -> None:
+        self.root, self._tree = root, tree
+
+    @classmethod
+    def around(cls, table: Path) -> "Locator":
+        """A table in a folder such as `annotations` has its images beside that folder."""
+        is_apart = TABLE_FOLDERS & set(plain_words(table.parent.name))
+        return cls(table.parent.parent if is_apart else table.parent)
+
+    @cached_property
+    def _by_stem(self) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path in (self._tree or walk(self.root, SEARCH_DEPTH)).images:
+            found.setdefault(_key(stem_of(path)), []).append(path)
+        return found
+
+    def matches(self, cell: str) -> list[str]:
+        """The paths below the root that end in the cell."""
+        name = _normal(cell.replace("\\", "/").removeprefix("./"))
+        found = self._by_stem.get(_key(stem_of(name)), [])
+        if is_image_name(name):
+            return [path for path in found if f"/{_normal(path)}".endswith(f"/{name}")]
+        found = [path for path in found if f"/{_normal(folder_of(path))}".endswith(f"/{folder_of(name)}".rstrip("/"))]
+        return [path for path in found if _normal(stem_of(path)) == stem_of(name)] or found
+
+    def locate(self, table: Path, cells: Sequence[str], splits: Sequence[int], home: Path) -> list[str]:
+        """Each cell's file, or "". Paths start at `home`, unless none of them does."""
+        names = [os.path.expanduser(cell.replace("\\", "/")) for cell in cells]  # noqa: PTH111
+        sample = names[:: 1 + len(names) // SAMPLED]
+        if any(_existing(home, name) for name in sample):
+            return [_existing(home, name) for name in names]
+        if not any(map(self.matches, sample)):
+            for base in Path.cwd(), home.parent:
+                if any(_existing(base, name) for name in sample):
+                    return [_existing(base, name) for name in names]
+            # The paths may be those of another machine, so their starts are dropped.
+            for cut in range(1, max(name.count("/") for name in sample) + 1):
+                if any(self.matches(name.split("/", cut)[-1]) for name in sample):
+                    names = [name.split("/", cut)[-1] for name in names]
+                    break
+        found = [self.matches(name) for name in names]
+        hits = Counter(folder_of(path) for paths in found for path in paths)
+        inside = os.path.relpath(table.parent, self.root) + "/"
+        compared: set[tuple[str, ...]] = set()
+
+        def rank(path: str, split: int) -> tuple[bool, bool, bool, int]:
+            folders = folder_of(path).split("/")
+            named = {split_mentioned(name) for name in folders} - {None}
+            is_mask = any(name.casefold() in MASK_FOLDERS for name in folders)
+            # Where the name is in a folder of each split, the row's split decides.
+            return not is_mask, path.startswith(inside), split in named or (split == TRAIN and not named), 0
+
+        def choose(paths: Sequence[str], split: int) -> str:
+            if paths[1:]:
+                best = max(rank(path, split) for path in paths)
+                paths = [path for path in paths if rank(path, split) == best]
+                paths = [path for path in paths if hits[folder_of(path)] >= len(cells)] or paths
+            if paths[1:] and (folders := tuple(map(folder_of, paths))) not in compared:
+                if not all(filecmp.cmp(self.root / paths[0], self.root / path, shallow=False) for path in paths[1:]):
+                    raise InputError(
+                        f"{table} is ambiguous: {without_suffix(Path(paths[0]).name)} could be {some(paths)}; name "
+                        "the images' folder with --set data.image_dir=FOLDER"
+                    )
+                compared.add(folders)
+            return f"{self.root}/{paths[0]}" if paths else ""
+
+        return [choose(paths, split) for paths, split in zip(found, splits, strict=True)]
+
+
+def _normal(name: str) -> str:
+    """macOS spells accents in file names with other code points than people type."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _key(stem: str) -> str:
+    """The id 7 may be the file 0007.jpg."""
+    return stem.lstrip("0") or "0" if stem.isdecimal() else _normal(stem)
+
+
+def _existing(base: Path, name: str) -> str:
+    for spelling in dict.fromkeys((name, _normal(name), unicodedata.normalize("NFD", name))):
+        if os.path.isfile(file := os.path.join(base, spelling)):  # noqa: PTH113, PTH118
+            return os.path.normpath(file if ".." not in spelling else os.path.realpath(file))
+    return ""
