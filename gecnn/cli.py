@@ -26,6 +26,11 @@ Json = Annotated[bool, Option("--json", help="Print JSON.")]
 DATA = "mnist, fashion-mnist, cifar10, cifar100, or your own folder, CSV, .npz or HDF5 file."
 GRAMMAR = "paper, modern, mobile or a BNF file."
 Data = Annotated[str | None, Option(metavar="NAME|PATH", help=DATA)]
+Label = Annotated[str | None, Option(metavar="COLUMN", help="The labels' column, by name or number.")]
+Split = Annotated[str | None, Option(metavar="COLUMN", help="The column that gives the splits, or none.")]
+Group = Annotated[
+    str | None, Option(metavar="COLUMN", help="A column whose equal values stay in one split, or none.")
+]
 ImageSize = Annotated[int | None, Option(help="The longer side to which your own images are resized.")]
 Recipe = Annotated[str | None, Option(metavar="paper|modern", help="How networks are trained.")]
 Image = Annotated[str, Option("--input", help="Height, width and channels.")]
@@ -44,7 +49,7 @@ Assignments = Annotated[
 ]
 TABLES = {
     "search": ("grammar", "engine", "evaluations", "hours", "runs", "seed"),
-    "data": ("name", "image_size"),
+    "data": ("name", "image_size", "label", "split", "group"),
     "training": ("recipe", "epochs"),
     "final": ("retrain",),
     "cluster": ("device", "data_dir"),
@@ -82,6 +87,9 @@ def evolve(
         str | None, Argument(help="quick, cifar10-modern, mnist-modern, cifar10, mnist or a TOML file.")
     ] = None,
     data: Data = None,
+    label: Label = None,
+    split: Split = None,
+    group: Group = None,
     image_size: ImageSize = None,
     data_dir: DataDir = None,
     grammar: Annotated[str | None, Option(metavar="NAME|PATH", help=GRAMMAR)] = None,
@@ -168,6 +176,9 @@ def report(
 def train(
     network: Annotated[list[str], Argument(help="Its text, as in 'Conv2D 32 3x3 relu, Dense 10'.")],
     data: Data = None,
+    label: Label = None,
+    split: Split = None,
+    group: Group = None,
     image_size: ImageSize = None,
     data_dir: DataDir = None,
     recipe: Recipe = None,
@@ -193,6 +204,9 @@ def export(
     ] = None,
     epochs: Annotated[int | None, Option(help="Train it anew for so many, not the final trainings'.")] = None,
     data: Annotated[str | None, Option(metavar="PATH", help="Where your images are, if they moved.")] = None,
+    label: Label = None,
+    split: Split = None,
+    group: Group = None,
     data_dir: DataDir = None,
     device: Device = None,
 ) -> None:
@@ -200,7 +214,9 @@ def export(
     stop = _listen()
     from gecnn.commands.export import run
 
-    settings = _settings(None, name=data, data_dir=data_dir, device=device)
+    settings = _settings(
+        None, name=data, label=label, split=split, group=group, data_dir=data_dir, device=device
+    )
     run(checkpoint, output, candidate, settings | ({} if epochs is None else {"final.epochs": epochs}), stop)
 
 
@@ -218,15 +234,22 @@ def predict(
 @app.command("data")
 def fetch(
     name: Annotated[str, Argument(metavar="NAME|PATH", help=DATA)],
+    label: Label = None,
+    split: Split = None,
+    group: Group = None,
     image_size: ImageSize = None,
     data_dir: DataDir = None,
     assignments: Assignments = None,
+    as_json: Json = False,
+    as_list: Annotated[
+        bool, Option("--list", help="Print each image's label and split as CSV, also from a checkpoint.")
+    ] = False,
 ) -> None:
     """Fetch and prepare a data set, and show what was understood."""
     options = dict(locals())
     from gecnn.commands.data import run
 
-    run(_settings(**options))
+    run(_settings(**options), as_json, as_list)
 
 
 @app.command()

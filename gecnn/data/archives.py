@@ -62,7 +62,13 @@ def list_npy(path: Path) -> list[Array]:
 
 
 def in_memory(path: Path, key: str, values: NDArray[Any]) -> Array:
-    return Array(path, key, values.shape, values.dtype, lambda _, rows: (values[at : at + rows] for at in range(0, len(values), rows)))
+    return Array(
+        path,
+        key,
+        values.shape,
+        values.dtype,
+        lambda _, rows: (values[at : at + rows] for at in range(0, len(values), rows)),
+    )
 
 
 def list_hdf5(path: Path) -> list[Array]:

@@ -42,7 +42,9 @@ class ImageArrays:
         # Only gecnn 0.2 stretched each uint8 array of zeros and ones by itself.
         reduces = options.bits and not (options.stacks and all(a.dtype == np.uint8 for a in self.arrays))
         ranges = array_ranges(self.arrays) if reduces else [BYTE] * len(self.arrays)
-        for array, shape, usual, chosen in zip(self.arrays, shapes, ranges, np.split(wanted, ends), strict=False):
+        for array, shape, usual, chosen in zip(
+            self.arrays, shapes, ranges, np.split(wanted, ends), strict=False
+        ):
             for row, pixels in _chosen_images(array, shape, chosen):
                 if reduces and options.bits:
                     pixels = usual.to_eight_bits(pixels, options.bits)
@@ -111,11 +113,15 @@ def image_shape(array: Array, stated: Shape | None) -> Shape:
     if array.dtype.kind not in "biuf":
         raise InputError(f"{array} holds {array.dtype}, not the numbers of pixels")
     if not 0 < math.prod(shape) <= 4 * LARGE_PIXELS:
-        raise InputError(f"{array} has the shape {array.shape}; an image has 1 to {4 * LARGE_PIXELS:,} values")
+        raise InputError(
+            f"{array} has the shape {array.shape}; an image has 1 to {4 * LARGE_PIXELS:,} values"
+        )
     return shape
 
 
-def _chosen_images(array: Array, shape: Shape, chosen: NDArray[np.bool_]) -> Iterator[tuple[int, NDArray[Any]]]:
+def _chosen_images(
+    array: Array, shape: Shape, chosen: NDArray[np.bool_]
+) -> Iterator[tuple[int, NDArray[Any]]]:
     """Each with its row, as height by width by channels."""
     start = 0
     for block in array.blocks() if chosen.any() else ():

@@ -35,12 +35,32 @@ def read_arrays(path: Path, arrays: Sequence[Array], settings: Data, labelled: b
     used, layout, origins, errors = [images for _, images in found], [], {}, {}
     for split, images in found:
         count, name = images.shape[0], f"{images.path.name}:" * path.is_dir() + images.key
-        label = _find_labels(path, arrays, split, images, settings, is_first=images is used[0]) if labelled else None
-        own = [each for each in arrays if each not in (images, label) and _split_of(each) == _split_of(images)]
-        own = [each for each in own if each.shape in ((count,), (count, 1)) and not each.dtype.hasobject or each.dtype.metadata and each.shape == (count,)]
-        columns = {Column(_role_name(each), arrays.index(each) + 1, _cells(each)): each for each in own if label}
+        label = (
+            _find_labels(path, arrays, split, images, settings, is_first=images is used[0])
+            if labelled
+            else None
+        )
+        own = [
+            each for each in arrays if each not in (images, label) and _split_of(each) == _split_of(images)
+        ]
+        own = [
+            each
+            for each in own
+            if (each.shape in ((count,), (count, 1))
+            and not each.dtype.hasobject)
+            or (each.dtype.metadata
+            and each.shape == (count,))
+        ]
+        columns = {
+            Column(_role_name(each), arrays.index(each) + 1, _cells(each)): each for each in own if label
+        }
         # A split's arrays may have its name in theirs, and a split without such an array has no groups.
-        stated = {key: _role_name(array) for key in ("split", "group") for array in arrays if array.key == getattr(settings, key)}
+        stated = {
+            key: _role_name(array)
+            for key in ("split", "group")
+            for array in arrays
+            if array.key == getattr(settings, key)
+        }
         chosen = settings.model_copy(update={**stated, **({"split": NONE} if settings.legacy else {})})
         roles = assign_roles(path, list(columns), chosen if label else Data(), needs_label=False)
         errors |= {len(items) + row: f"{name}[{row}]: {error}" for row, error in roles.errors.items()}
@@ -50,7 +70,9 @@ def read_arrays(path: Path, arrays: Sequence[Array], settings: Data, labelled: b
         groups += roles.groups or [""] * count
         origins |= roles.origins or ({split: f"the array {name}"} if found[1:] or split else {})
         layout += [f"{name} with {label.key if label else 'no labels'}", *roles.used]
-        used += [array for column, array in columns.items() if column not in roles.unused] + ([label] if label else [])
+        used += [array for column, array in columns.items() if column not in roles.unused] + (
+            [label] if label else []
+        )
     for array in arrays:
         if array.key.casefold() in NAME_KEYS and (names := _class_names(array, set(labels) - {""})):
             labels = [names.get(label, "") for label in labels]
@@ -60,7 +82,16 @@ def read_arrays(path: Path, arrays: Sequence[Array], settings: Data, labelled: b
     notes = [f"{path}: {len(items):,} images in {', '.join(layout)}"]
     if unused := [array.key for array in arrays if array not in used]:
         notes.append(f"left out the arrays {some(unused, 8)}")
-    table = Table(ImageArrays([images for _, images in found]), items, labels, splits, groups, notes, origins, list(errors.values()))
+    table = Table(
+        ImageArrays([images for _, images in found]),
+        items,
+        labels,
+        splits,
+        groups,
+        notes,
+        origins,
+        list(errors.values()),
+    )
     return table.select([row for row in range(len(items)) if row not in errors])
 
 
@@ -115,15 +146,21 @@ def _find_images(path: Path, arrays: Sequence[Array], labelled: bool) -> list[tu
     found = [(_split_of(array) or TRAIN, array) for array in named if array.shape[0]]
     for split, array in found if labelled else ():
         if (other := next(each for place, each in found if place == split)) is not array:
-            raise InputError(f"{path} is ambiguous: both {other} and {array} could be the {SPLITS[split]} images")
+            raise InputError(
+                f"{path} is ambiguous: both {other} and {array} could be the {SPLITS[split]} images"
+            )
     return sorted(found, key=lambda pair: pair[0]) if labelled else found
 
 
-def _find_labels(path: Path, arrays: Sequence[Array], split: int, images: Array, settings: Data, is_first: bool) -> Array | None:
+def _find_labels(
+    path: Path, arrays: Sequence[Array], split: int, images: Array, settings: Data, is_first: bool
+) -> Array | None:
     """None for a held-out split without labels."""
     own = [array for array in arrays if array is not images and array.shape and _split_of(array) == split]
     if settings.label:
-        stated = [array for number, array in enumerate(arrays, 1) if settings.label in (array.key, str(number))]
+        stated = [
+            array for number, array in enumerate(arrays, 1) if settings.label in (array.key, str(number))
+        ]
         name = _role_name(stated[0]) if stated else "_".join(words(settings.label))
         candidates = [array for array in own if _role_name(array) == name]
     else:
@@ -140,7 +177,10 @@ def _find_labels(path: Path, arrays: Sequence[Array], split: int, images: Array,
 
 def _cells(array: Array) -> list[str]:
     values = (value for block in array.blocks() for value in block.ravel().tolist())
-    return [value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value) for value in values]
+    return [
+        value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+        for value in values
+    ]
 
 
 def _labels(array: Array, images: Array) -> list[str]:

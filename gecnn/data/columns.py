@@ -113,11 +113,17 @@ def same_classes(one: Sequence[str], other: Sequence[str]) -> bool:
     return len(set(zip(one, other, strict=True))) == len(set(one)) == len(set(other))
 
 
-def assign_roles(source: object, columns: Sequence[Column], settings: Data, *, needs_label: bool = True) -> Roles:
+def assign_roles(
+    source: object, columns: Sequence[Column], settings: Data, *, needs_label: bool = True
+) -> Roles:
     """`columns` are all but those of the images. Without `needs_label`, the labels come from elsewhere."""
     roles = Roles()
     label = _stated_label(source, settings.label, columns) if settings.label and needs_label else []
-    group = [find_column(source, "--group", settings.group, columns)] if settings.group not in (None, NONE) and settings.group else []
+    group = (
+        [find_column(source, "--group", settings.group, columns)]
+        if settings.group not in (None, NONE) and settings.group
+        else []
+    )
     rest = [column for column in columns if column not in label + group]
     split, value = _split_column(source, rest, settings, is_alone=needs_label and len(columns) == 1)
     rest = [column for column in rest if column is not split]
@@ -211,18 +217,28 @@ def _flagged_split(column: Column) -> int | None:
     return split_named(" ".join(rest)) if has_flags else None
 
 
-def _split_column(source: object, columns: Sequence[Column], settings: Data, is_alone: bool) -> tuple[Column | None, str | None]:
+def _split_column(
+    source: object, columns: Sequence[Column], settings: Data, is_alone: bool
+) -> tuple[Column | None, str | None]:
     """With it comes the value that marks the test rows, if the settings give COLUMN=VALUE."""
     if settings.split == NONE:
         return None, None
     if settings.split:
-        name, mark, value = (settings.split, "", "") if column_named(settings.split, columns) else settings.split.partition("=")
+        name, mark, value = (
+            (settings.split, "", "")
+            if column_named(settings.split, columns)
+            else settings.split.partition("=")
+        )
         return find_column(source, "--split", name, columns), value if mark else None
     found = []
     for column in columns:
         if set(words(column.head)) & LABEL_WORDS:
             continue
-        splits = {cell for cell in column.values if len(cell) < 40 and split_named(cell) is not None} if column.repeats or len(column.cells) <= FEW_ROWS else set()
+        splits = (
+            {cell for cell in column.values if len(cell) < 40 and split_named(cell) is not None}
+            if column.repeats or len(column.cells) <= FEW_ROWS
+            else set()
+        )
         # Most cells are enough: a misspelt one must not put the test images in training.
         mostly = 2 * sum(cell in splits for cell in column.cells) > len(column.cells)
         if mostly and (not is_alone or len(splits) > 1):  # alone, `train` or `valid` is a class
@@ -249,7 +265,9 @@ def _split_column(source: object, columns: Sequence[Column], settings: Data, is_
 def _splits(source: object, column: Column, value: str | None, errors: dict[int, str]) -> list[int]:
     if value is not None:
         if value not in (cells := column.plain()):
-            raise InputError(f"the column {column} of {source} has no {value!r}, only {some(sorted(set(cells)), 8)}")
+            raise InputError(
+                f"the column {column} of {source} has no {value!r}, only {some(sorted(set(cells)), 8)}"
+            )
         return [TEST if cell == value else TRAIN for cell in cells]
     if (flagged := _flagged_split(column)) is not None:
         marks = {True: flagged, False: TEST if flagged == TRAIN else TRAIN}
@@ -274,9 +292,15 @@ def _infer_group(source: object, columns: Sequence[Column], labels: Sequence[str
     def follows(cells: Sequence[str], other: Sequence[str]) -> bool:
         return len(set(zip(cells, other, strict=True))) == len(set(other))
 
-    possible = [column for column in columns if column.repeats and not (labels and follows(column.cells, labels))]
+    possible = [
+        column for column in columns if column.repeats and not (labels and follows(column.cells, labels))
+    ]
     named = [column for column in possible if names_group(column.head)]
-    ids = [column for column in possible if words(column.head)[-1:] == ["id"] and len(column.values) >= FEWEST_GROUPS]
+    ids = [
+        column
+        for column in possible
+        if words(column.head)[-1:] == ["id"] and len(column.values) >= FEWEST_GROUPS
+    ]
     if named:
         coarsest = min(named, key=lambda column: len(column.values))
         if all(follows(coarsest.cells, other.cells) for other in named):

@@ -31,7 +31,9 @@ BLOCK_VALUES = 2**20
 
 def thumbnails(images: NDArray[Any]) -> NDArray[np.int16]:
     """One row for each of some NHWC images."""
-    return np.rint(_shrink(_brightness(images), COARSE) * FIXED_POINT).astype(np.int16).reshape(len(images), -1)
+    return (
+        np.rint(_shrink(_brightness(images), COARSE) * FIXED_POINT).astype(np.int16).reshape(len(images), -1)
+    )
 
 
 def near_copies(coarse: NDArray[np.int16], load: Callable[[Indices], NDArray[Any]]) -> Indices:

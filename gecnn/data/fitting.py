@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from gecnn.config.experiment import MAX_SIDE, Data
 from gecnn.data.array_images import ImageArrays
 from gecnn.data.depth import BYTE, SIGNED_UNIT, UNIT, WORD, Range
 from gecnn.data.preprocessing import Preprocessing, Scaling, conform, finite, is_eight_bit, scaled
 from gecnn.data.table import Images, RawImage, ReadOptions, Shape, skip_invalid, some
 from gecnn.errors import InputError
-from gecnn.config.experiment import MAX_SIDE, Data
 from gecnn.network.layers import shape_text
 
 SAMPLE_IMAGES, SAMPLE_VALUES = 1000, 2048  # evenly spread, and from each
@@ -34,7 +34,9 @@ class Sample(NamedTuple):
     spread: float  # the largest difference between the first three channels of a pixel
 
 
-def sample_images(images: Images, rows: Sequence[int], array_shape: Shape | None, settings: Data) -> list[Sample]:
+def sample_images(
+    images: Images, rows: Sequence[int], array_shape: Shape | None, settings: Data
+) -> list[Sample]:
     count = min(len(rows), SAMPLE_IMAGES)
     chosen = images.select([rows[place * len(rows) // count] for place in range(count)])
     results = list(chosen.read(_sample, ReadOptions(THUMBNAIL, array_shape, stacks=not settings.legacy)))
@@ -52,7 +54,9 @@ def _sample(raw: RawImage) -> Sample:
         raise ValueError(f"it has {channels:,} channels, more than the limit of {MAX_CHANNELS:,}")
     pixels = image.reshape(-1, channels)
     colours = pixels.T[:3]
-    spread = np.subtract(np.maximum.reduce(list(colours)), np.minimum.reduce(list(colours)), dtype=float).max()
+    spread = np.subtract(
+        np.maximum.reduce(list(colours)), np.minimum.reduce(list(colours)), dtype=float
+    ).max()
     highest = float((colours if channels == 4 else pixels).max())
     if len(pixels) > (count := max(8, SAMPLE_VALUES // channels)):
         pixels = pixels[np.random.default_rng(0).integers(len(pixels), size=count)]
@@ -96,7 +100,9 @@ def has_colour(samples: Sequence[Sample]) -> bool:
     return any(each.spread > GREY_SPREAD * (255 if each.eight_bit else high - low) for each in samples)
 
 
-def fit_scaling(preprocessing: Preprocessing, samples: Sequence[Sample], has_eight_bit: bool) -> Preprocessing:
+def fit_scaling(
+    preprocessing: Preprocessing, samples: Sequence[Sample], has_eight_bit: bool
+) -> Preprocessing:
     """8-bit values stay as they are, also where they were saved as floats. Others become floats."""
 
     def result(scaling: Scaling | None, dtype: str = "uint8") -> Preprocessing:
@@ -108,7 +114,9 @@ def fit_scaling(preprocessing: Preprocessing, samples: Sequence[Sample], has_eig
     if not deep:
         is_binary = max(each.highest for each in samples) == 1
         return result(Scaling(low=(0,), high=(1,), eight_bit="scaled") if is_binary else None)
-    values = np.concatenate([each[:, :channels].repeat(max(1, channels // each.shape[1]), 1) for each in deep])
+    values = np.concatenate(
+        [each[:, :channels].repeat(max(1, channels // each.shape[1]), 1) for each in deep]
+    )
     ranges = [robust_range(channel) for channel in values.T]
     for usual in UNIT, SIGNED_UNIT, BYTE, WORD:
         if usual.holds(values.min(), values.max()):
@@ -118,7 +126,9 @@ def fit_scaling(preprocessing: Preprocessing, samples: Sequence[Sample], has_eig
             if all(2 * (high - low) > usual.high - usual.low for low, high in ranges):
                 return result(scaling, "float32")
     low, high = zip(*ranges, strict=True)
-    return result(Scaling(low=low, high=high, eight_bit="unchanged" if has_eight_bit else "refused"), "float32")
+    return result(
+        Scaling(low=low, high=high, eight_bit="unchanged" if has_eight_bit else "refused"), "float32"
+    )
 
 
 def _is_eight_bit(values: NDArray[Any], usual: Range) -> bool:

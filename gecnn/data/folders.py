@@ -25,7 +25,11 @@ def table_files(tree: Tree) -> list[str]:
     """A competition's sample submission is none: its labels are made up."""
     paths = [path for path in tree.others if path.lower().endswith(sheets.SUFFIXES)]
     counts = Counter(map(folder_of, paths))
-    return [path for path in paths if counts[folder_of(path)] <= MOST_TABLES and "submission" not in stem_of(path).lower()]
+    return [
+        path
+        for path in paths
+        if counts[folder_of(path)] <= MOST_TABLES and "submission" not in stem_of(path).lower()
+    ]
 
 
 def read_folder(tree: Tree, settings: Data) -> Table:
@@ -48,7 +52,9 @@ def read_folder(tree: Tree, settings: Data) -> Table:
         "hidden, or neither images nor tables of them": [*_absent(tree.others, used), *tree.hidden],
         "empty folders": tree.empty,
     }
-    notes = [f"left out as {kind} ({len(names):,}): {some(names, 5)}" for kind, names in left_out.items() if names]
+    notes = [
+        f"left out as {kind} ({len(names):,}): {some(names, 5)}" for kind, names in left_out.items() if names
+    ]
     return replace(table, notes=[*table.notes, *notes, *(f"left out: {error}" for error in unread)])
 
 
@@ -66,9 +72,15 @@ def _layout_table(tree: Tree, paths: Sequence[str], layout: Layout) -> Table:
 def _check_labels(table: Table, settings: Data) -> None:
     """A few images without a class, or a whole held-out split of them, are left out later."""
     first = min(table.splits)
-    loose = [item for item, label, split in zip(table.items, table.labels, table.splits, strict=True) if split == first and not label]
+    loose = [
+        item
+        for item, label, split in zip(table.items, table.labels, table.splits, strict=True)
+        if split == first and not label
+    ]
     # The folders beside a training folder count as its split, and may be larger than it.
-    has_classes = any(label for label, split in zip(table.labels, table.splits, strict=True) if split == first)
+    has_classes = any(
+        label for label, split in zip(table.labels, table.splits, strict=True) if split == first
+    )
     if not has_classes or (2 * len(loose) > len(table.items) and not table.origins and not settings.label):
         raise InputError(
             f"the images in {table.images.folder} have no class ({some(loose)}): they are not in a folder for each "
@@ -96,9 +108,15 @@ def _table_splits(tree: Tree, listed: Sequence[LabelFile]) -> list[int | None]:
     return [next((split_of[name] for name in names if name in split_of), None) for names in parts]
 
 
-def _read_with_tables(tree: Tree, paths: Sequence[str], listed: Sequence[LabelFile], settings: Data) -> tuple[Table, set[str]]:
+def _read_with_tables(
+    tree: Tree, paths: Sequence[str], listed: Sequence[LabelFile], settings: Data
+) -> tuple[Table, set[str]]:
     """The images that the tables list, and those of the other splits. Also the paths of the tables in use."""
-    by_path = {key: value if value in (FOLDER, NAME, "none") else None for key in ("label", "split", "group") for value in [getattr(settings, key)]}
+    by_path = {
+        key: value if value in (FOLDER, NAME, "none") else None
+        for key in ("label", "split", "group")
+        for value in [getattr(settings, key)]
+    }
     try:
         layout = read_layout(str(tree.root), paths, settings.model_copy(update=by_path))
     except InputError:  # the tables may settle what the folders leave open
@@ -108,7 +126,9 @@ def _read_with_tables(tree: Tree, paths: Sequence[str], listed: Sequence[LabelFi
     whole = _layout_table(tree, paths, layout)
     rows = {file: row for row, file in enumerate(whole.images.files)}
     named = list(zip(_table_splits(tree, listed), listed, strict=True))
-    if any(split == VALIDATION for split, _ in named) and any(split == TRAIN and "trainval" not in words(each.path.stem) for split, each in named):
+    if any(split == VALIDATION for split, _ in named) and any(
+        split == TRAIN and "trainval" not in words(each.path.stem) for split, each in named
+    ):
         named = [(split, each) for split, each in named if "trainval" not in words(each.path.stem)]
     tables: list[tuple[LabelFile, Table]] = []
     covered, leader = set[int](), None
@@ -119,15 +139,28 @@ def _read_with_tables(tree: Tree, paths: Sequence[str], listed: Sequence[LabelFi
             leader = leader or (roles if roles.label_columns else None)
             table = label_table(each, roles, files, split, tree.root, settings)
             tables.append((each, _completed(table, whole, rows, split is not None or bool(roles.splits))))
-            covered |= set(table.splits) if split is not None or roles.splits or roles.label_columns else set()
+            covered |= (
+                set(table.splits) if split is not None or roles.splits or roles.label_columns else set()
+            )
     tables = _without_repeats(tree, tables)
     taken = {item for _, table in tables for item in table.items}
-    covered = covered if any(each.splits and len(set(each.splits)) > 1 or TRAIN not in each.splits for _, each in tables) else set()
-    rest = [row for row, item in enumerate(paths) if item not in taken and whole.labels[row] and whole.splits[row] not in covered]
+    covered = (
+        covered
+        if any((each.splits and len(set(each.splits)) > 1) or TRAIN not in each.splits for _, each in tables)
+        else set()
+    )
+    rest = [
+        row
+        for row, item in enumerate(paths)
+        if item not in taken and whole.labels[row] and whole.splits[row] not in covered
+    ]
     parts = [table for _, table in tables] + [whole.select(rest)] * bool(rest or not tables)
     joined = Table(
         ImageFiles([file for part in parts for file in part.images.files], tree.root),
-        *([value for part in parts for value in getattr(part, name)] for name in ("items", "labels", "splits", "groups", "notes")),
+        *(
+            [value for part in parts for value in getattr(part, name)]
+            for name in ("items", "labels", "splits", "groups", "notes")
+        ),
         origins={split: origin for part in (whole, *parts) for split, origin in part.origins.items()},
         errors=[error for part in parts for error in part.errors],
     )
@@ -135,7 +168,12 @@ def _read_with_tables(tree: Tree, paths: Sequence[str], listed: Sequence[LabelFi
 
 
 def _table_roles(
-    listed: LabelFile, files: list[str] | None, whole: Table, rows: dict[str, int], leader: Roles | None, settings: Data
+    listed: LabelFile,
+    files: list[str] | None,
+    whole: Table,
+    rows: dict[str, int],
+    leader: Roles | None,
+    settings: Data,
 ) -> tuple[Roles, list[str]]:
     """The roles of a table's columns, and its files. `leader` has those of the training split's table."""
     if files is None:
@@ -155,13 +193,27 @@ def _table_roles(
     # split has no such folders.
     found = [row for row, file in enumerate(files) if file]
     classes = [in_folders[row] for row in found]
-    agreeing = [column for column in listed.others if same_classes([column.cells[row] for row in found], classes)]
+    agreeing = [
+        column for column in listed.others if same_classes([column.cells[row] for row in found], classes)
+    ]
     if agreeing and len(set(classes)) > 1 and not all(whole.labels):
         column = min(agreeing, key=lambda column: column.numeric)
-        return choose_roles(listed, settings.model_copy(update={"label": column.head or str(column.number)})), files
-    rivals = named_labels(listed.others) or [column for column in listed.others if column.repeats and not column.numeric]
-    roles = choose_roles(replace(listed, others=[column for column in listed.others if column not in agreeing]), settings, needs_label=False)
-    if not agreeing and len(set(classes)) > 1 and (rivals := [column for column in rivals if column in roles.unused]):
+        return choose_roles(
+            listed, settings.model_copy(update={"label": column.head or str(column.number)})
+        ), files
+    rivals = named_labels(listed.others) or [
+        column for column in listed.others if column.repeats and not column.numeric
+    ]
+    roles = choose_roles(
+        replace(listed, others=[column for column in listed.others if column not in agreeing]),
+        settings,
+        needs_label=False,
+    )
+    if (
+        not agreeing
+        and len(set(classes)) > 1
+        and (rivals := [column for column in rivals if column in roles.unused])
+    ):
         raise InputError(
             f"{whole.images.folder} is ambiguous: the labels could be its folders, such as {classes[0]} (--label "
             f"{FOLDER}), or in the columns {some(rivals, 8)} of {listed.path.name} (--label COLUMN)"
@@ -198,13 +250,21 @@ def _without_repeats(tree: Tree, tables: Sequence[tuple[LabelFile, Table]]) -> l
         repeated = [(seen[item], label, split) for item, label, split in rows if item in seen]
         labels = [(before[0], label) for before, label, _ in repeated if label]
         moved = [before[2] for before, _, split in repeated if table.origins and before[1] != split]
-        if (labels and not same_classes(*zip(*labels, strict=True))) or 2 * len(moved) > len(rows) or (labels and any(table.groups) and not any(kept[0][1].groups)):
+        if (
+            (labels and not same_classes(*zip(*labels, strict=True)))
+            or 2 * len(moved) > len(rows)
+            or (labels and any(table.groups) and not any(kept[0][1].groups))
+        ):
             raise InputError(
                 f"{tree.root} is ambiguous: {repeated[0][0][2].path} and {listed.path} list the same images with "
                 "other labels, splits or groups; name one of these tables in place of the folder"
             )
         if len(repeated) < len(rows) or not rows:
-            fresh = [row for row, (item, _, split) in enumerate(rows) if item not in seen or (table.origins and seen[item][1] != split)]
+            fresh = [
+                row
+                for row, (item, _, split) in enumerate(rows)
+                if item not in seen or (table.origins and seen[item][1] != split)
+            ]
             kept.append((listed, table.select(fresh)))
             seen |= {item: (label, split, listed) for item, label, split in rows}
     return sorted(kept, key=lambda pair: min(pair[1].splits, default=len(SPLITS)))

@@ -36,7 +36,9 @@ def read_image(path: str, convert: Callable[[RawImage], T], options: ReadOptions
         reduced = False
         if options.bits and not isinstance(pixels, Image.Image) and pixels.dtype != np.uint8:
             pixels, reduced = file_to_eight_bits(pixels, options.bits), True
-        return convert(RawImage(_upright(pixels, orientation), size[::-1] if orientation > 4 else size, reduced))
+        return convert(
+            RawImage(_upright(pixels, orientation), size[::-1] if orientation > 4 else size, reduced)
+        )
 
     try:
         if not stat.S_ISREG((file := Path(path)).stat().st_mode):  # a pipe would never answer

@@ -49,10 +49,16 @@ def read_inputs(
     """
     if settings.shape:
         preprocessing = preprocessing.model_copy(update={"array_shape": settings.array_shape})
-    tables = (_test_table(str(path), settings, data_dir, say) for path in paths) if labelled else _unlabelled_tables(paths, settings)
+    tables = (
+        (_test_table(str(path), settings, data_dir, say) for path in paths)
+        if labelled
+        else _unlabelled_tables(paths, settings)
+    )
     for table in tables:
         if table.errors:
-            yield InputBatch([], np.zeros((0, *preprocessing.shape), preprocessing.dtype), None, list(table.errors))
+            yield InputBatch(
+                [], np.zeros((0, *preprocessing.shape), preprocessing.dtype), None, list(table.errors)
+            )
         for rows, images, _, errors in load_batches(table.images, preprocessing):
             labels = [table.labels[row] for row in rows] if labelled else None
             yield InputBatch([table.items[row] for row in rows], images, labels, errors)
@@ -85,12 +91,18 @@ def _unlabelled_tables(paths: Sequence[str | Path], settings: Data) -> Iterator[
             none = [""] * len(names := list(run))
             yield Table(ImageFiles(names), names, none, [TRAIN] * len(names), none)
         else:
-            yield from (_with_paths(name, read_table(source_path(name), settings, labelled=False)) for name in run)
+            yield from (
+                _with_paths(name, read_table(source_path(name), settings, labelled=False)) for name in run
+            )
 
 
 def _with_paths(name: str, table: Table) -> Table:
     """Items that start where the user's own path does."""
     folder = name if source_path(name).is_dir() else os.path.dirname(name)  # noqa: PTH120
-    if not isinstance(table.images, ImageFiles) and not table.items[0].startswith(Path(name).name) and folder != name:
+    if (
+        not isinstance(table.images, ImageFiles)
+        and not table.items[0].startswith(Path(name).name)
+        and folder != name
+    ):
         return replace(table, items=[f"{name}:{item}" for item in table.items])
     return replace(table, items=[os.path.join(folder, item) for item in table.items])  # noqa: PTH118

@@ -58,7 +58,9 @@ def open_label_file(path: Path, locator: Locator, settings: Data, by_id: bool) -
     if not places:
         return None
     lines, columns = sheet.columns()
-    images = _image_column(sheet, [column for column in columns if column.number in places], columns, settings)
+    images = _image_column(
+        sheet, [column for column in columns if column.number in places], columns, settings
+    )
     return LabelFile(path, lines, images, [column for column in columns if column is not images], locator)
 
 
@@ -82,10 +84,14 @@ def choose_roles(listed: LabelFile, settings: Data, needs_label: bool = True) ->
     heads = {column.head.casefold() for column in listed.others}
     in_path = {key: "none" for key in ("label", "group") if getattr(settings, key) in {FOLDER, NAME} - heads}
     needs_label &= "label" not in in_path
-    return assign_roles(listed.path, listed.others, settings.model_copy(update=in_path), needs_label=needs_label)
+    return assign_roles(
+        listed.path, listed.others, settings.model_copy(update=in_path), needs_label=needs_label
+    )
 
 
-def label_table(listed: LabelFile, roles: Roles, files: Sequence[str], split: int | None, root: Path, settings: Data) -> Table:
+def label_table(
+    listed: LabelFile, roles: Roles, files: Sequence[str], split: int | None, root: Path, settings: Data
+) -> Table:
     """`split` is that of the whole file, if its name gives one. Invalid rows are left to the table's errors."""
     count, prefix = len(files), f"{root}/"
     items = [file.removeprefix(prefix) for file in files]
@@ -100,7 +106,10 @@ def label_table(listed: LabelFile, roles: Roles, files: Sequence[str], split: in
         used.append(f"groups in each file's {settings.group}")
     elif groups is None and settings.group is None and not settings.legacy:
         groups = name_groups(items)
-    splits, origins = roles.splits, {key: f"{value} of {listed.path.name}" for key, value in roles.origins.items()}
+    splits, origins = (
+        roles.splits,
+        {key: f"{value} of {listed.path.name}" for key, value in roles.origins.items()},
+    )
     if splits is None and split is not None:
         splits, origins = [split] * count, {split: f"the table {os.path.relpath(listed.path, root)}"}
     elif splits is None and settings.split is None and not settings.legacy:
@@ -118,7 +127,9 @@ def label_table(listed: LabelFile, roles: Roles, files: Sequence[str], split: in
                 f"{listed.path}, lines {listed.lines[other]} and {listed.lines[row]}: {listed.images.cells[row]} "
                 f"is both {labels[other]!r} and {label!r}, and an image can have only one class"
             )
-    notes = [f"{listed.path}: {count:,} images, with {', '.join([f'files in column {listed.images}', *used])}"]
+    notes = [
+        f"{listed.path}: {count:,} images, with {', '.join([f'files in column {listed.images}', *used])}"
+    ]
     if roles.unused:
         notes.append(f"left out the columns {some(roles.unused, 12)} of {listed.path.name}")
     table = Table(ImageFiles(files), items, labels, splits, groups or [""] * count, notes, origins)
@@ -130,7 +141,9 @@ def read_label_file(listed: LabelFile, settings: Data, labelled: bool) -> Table:
     roles = choose_roles(listed, settings) if labelled else Roles()
     split = None if roles.splits else split_mentioned(listed.path.stem)
     files = listed.locate(roles.splits or [split or TRAIN] * len(listed.lines), settings)
-    table = label_table(listed, roles, files, None, listed.path.parent, settings if labelled else Data(legacy=True))
+    table = label_table(
+        listed, roles, files, None, listed.path.parent, settings if labelled else Data(legacy=True)
+    )
     if labelled and table.items and not any(table.labels):
         raise InputError(
             f"{listed.path} has paths, but no column of labels. --label {FOLDER} takes each file's folder as its "

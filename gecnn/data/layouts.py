@@ -53,7 +53,10 @@ def find_masks(paths: Sequence[str]) -> set[str]:
         folder
         for folder in folders
         for parts in [folder.split("/")]
-        if any(name.casefold() in MASK_FOLDERS and "/".join(parts[:at]) in with_images for at, name in enumerate(parts))
+        if any(
+            name.casefold() in MASK_FOLDERS and "/".join(parts[:at]) in with_images
+            for at, name in enumerate(parts)
+        )
     }
     named = {path: match[1] for path in paths if (match := MASK_NAME.fullmatch(stem_of(path)))}
     stems = {(folder_of(path), stem_of(path)) for path in paths} if named else set()
@@ -70,7 +73,9 @@ def name_part(path: str) -> str:
 def read_layout(source: str, paths: Sequence[str], settings: Data) -> Layout:
     """A label is "" where the path gives none. A number in the settings is a level of folders."""
     folders = list(map(folder_of, paths))
-    levels = {folder: dict(enumerate(folder.split("/") * bool(folder), 1)) for folder in dict.fromkeys(folders)}
+    levels = {
+        folder: dict(enumerate(folder.split("/") * bool(folder), 1)) for folder in dict.fromkeys(folders)
+    }
     split_level, split_of = _find_splits(source, levels, settings)
     given = {folder: split_of.get(names.get(split_level, "")) for folder, names in levels.items()}
     # Beside a training folder, one that names no split holds something else, such as images to predict.
@@ -82,19 +87,30 @@ def read_layout(source: str, paths: Sequence[str], settings: Data) -> Layout:
     }
     split = {folder: TRAIN if given[folder] is None else given[folder] or 0 for folder in levels}
     first = min(split.values())  # training, if there is any
-    leading = [path for path, folder in zip(paths, folders, strict=True) if folder in rest and split[folder] == first]
+    leading = [
+        path for path, folder in zip(paths, folders, strict=True) if folder in rest and split[folder] == first
+    ]
 
     if settings.label in (None, FOLDER):
         level_of = _class_levels(source, rest, split, settings)
         uses_names = not level_of and settings.label is None and _names_hold_classes(leading)
         if not level_of and not uses_names:  # one class, which is enough to evaluate on
-            level_of = {folder: max(names) for folder, names in rest.items() if names and not _is_storage([names[max(names)]])}
+            level_of = {
+                folder: max(names)
+                for folder, names in rest.items()
+                if names and not _is_storage([names[max(names)]])
+            }
     else:
         uses_names = settings.label == NAME
-        level_of = {} if uses_names else dict.fromkeys(rest, _level(source, "--label", settings.label, levels))
+        level_of = (
+            {} if uses_names else dict.fromkeys(rest, _level(source, "--label", settings.label, levels))
+        )
     if uses_names:
         parts, known = map(name_part, paths), {name_part(path).casefold() for path in leading}
-        labels = [part * (folder in rest and part.casefold() in known) for part, folder in zip(parts, folders, strict=True)]
+        labels = [
+            part * (folder in rest and part.casefold() in known)
+            for part, folder in zip(parts, folders, strict=True)
+        ]
     else:
         label_of = {folder: levels[folder].get(level, "") for folder, level in level_of.items()}
         labels = [label_of.get(folder, "") for folder in folders]
@@ -118,7 +134,9 @@ def path_splits(paths: Sequence[str], settings: Data) -> tuple[list[int], dict[i
     given = {folder: split_of.get(names.get(level, ""), TRAIN) for folder, names in folders.items()}
     if len(set(given.values())) < 2:
         return [TRAIN] * len(paths), {}
-    return [given[folder_of(path)] for path in paths], {split: f"the folder {name}" for name, split in split_of.items()}
+    return [given[folder_of(path)] for path in paths], {
+        split: f"the folder {name}" for name, split in split_of.items()
+    }
 
 
 def _level(source: str, option: str, value: str | None, levels: dict[str, Levels]) -> int:
@@ -141,13 +159,17 @@ def _find_splits(source: str, levels: dict[str, Levels], settings: Data) -> tupl
     if settings.split:
         level = _level(source, "--split", settings.split, levels)
         if not (splits := splits_among(names_at(level))):
-            raise InputError(f"none of the folders {some(names_at(level))} in {source} names train, val or test")
+            raise InputError(
+                f"none of the folders {some(names_at(level))} in {source} names train, val or test"
+            )
         return level, splits
     for level in range(1, 1 + max(map(len, levels.values()))):
         splits = splits_among(_split_folders(names := names_at(level), settings))
         others = [name for name in names if name not in splits]
         has_subfolders = any(each.get(level) in splits and level + 1 in each for each in levels.values())
-        is_class = others and not has_subfolders and [*map(str.casefold, splits)] in [[w] for w in CLASS_WORDS]
+        is_class = (
+            others and not has_subfolders and [*map(str.casefold, splits)] in [[w] for w in CLASS_WORDS]
+        )
         if not splits or is_class:
             continue
         outside = [folder for folder, each in levels.items() if each.get(level) not in splits]
@@ -175,7 +197,9 @@ def _split_folders(names: Sequence[str], settings: Data) -> list[str]:
     kinds = Counter(rest for rest, _ in {(rest, split_mentioned(name)) for name, rest in rests.items()})
     all_differ = len({split_mentioned(name) for name in rests}) == len(names) > 1
     plain = [name for name in rests if split_named(" ".join(plain_words(name))) is not None]
-    return [name for name, rest in rests.items() if name in plain or kinds[rest] > 1 or (all_differ and plain)]
+    return [
+        name for name, rest in rests.items() if name in plain or kinds[rest] > 1 or (all_differ and plain)
+    ]
 
 
 def _is_storage(names: Collection[str]) -> bool:
@@ -184,7 +208,9 @@ def _is_storage(names: Collection[str]) -> bool:
     return len(kinds) == 1 and any(word in STORAGE_WORDS or word in SPLIT_WORDS for word in kinds.pop())
 
 
-def _class_levels(source: str, rest: dict[str, Levels], split: dict[str, int], settings: Data) -> dict[str, int]:
+def _class_levels(
+    source: str, rest: dict[str, Levels], split: dict[str, int], settings: Data
+) -> dict[str, int]:
     """The level of each folder's class. The earliest split shows what the classes are."""
     first = min(split[folder] for folder in rest)
     leading = [names for folder, names in rest.items() if split[folder] == first]
@@ -221,7 +247,10 @@ def _check_nesting(source: str, folders: Sequence[Levels], level: int) -> None:
         return all(any(map(str.isdigit, name)) for name in names)
 
     batches = numbered(shared) and not numbered(children)  # as in cats/2019 and cats/2020
-    if below and (all(map(names_group, children)) or (not others and len(shared) > 1 and "" not in shared and not batches)):
+    if below and (
+        all(map(names_group, children))
+        or (not others and len(shared) > 1 and "" not in shared and not batches)
+    ):
         raise InputError(
             f"the layout of {source} is ambiguous: the classes could be the folders {some(children)} (--label "
             f"{level}) or their subfolders {some(sorted(shared))} (--label {below})"
@@ -231,7 +260,9 @@ def _check_nesting(source: str, folders: Sequence[Levels], level: int) -> None:
 def _names_hold_classes(paths: Sequence[str]) -> bool:
     counts = Counter(map(name_part, paths))
     return 2 <= len(counts) <= len(paths) / 3 and all(
-        part and not any(map(str.isdigit, part)) and not set(plain_words(part)) <= CAMERA_WORDS | SPLIT_WORDS.keys()
+        part
+        and not any(map(str.isdigit, part))
+        and not set(plain_words(part)) <= CAMERA_WORDS | SPLIT_WORDS.keys()
         for part in counts
     )
 
@@ -252,7 +283,12 @@ def _find_groups(
     level = _level(source, "--group", settings.group, levels) if settings.group else 0
     for each in range(1, 1 + max(map(len, levels.values()))):
         names = {names[each] for names in levels.values() if each in names}
-        if not level and len(names) > 1 and each not in class_levels.values() and all(map(names_group, names)):
+        if (
+            not level
+            and len(names) > 1
+            and each not in class_levels.values()
+            and all(map(names_group, names))
+        ):
             level = each
     if level:
         group_of = {folder: names.get(level, "") for folder, names in levels.items()}
@@ -262,6 +298,8 @@ def _find_groups(
 
 def name_groups(paths: Sequence[str]) -> list[str]:
     """The groups that files' names start with, as person12_virus_3.jpg does."""
-    starts = [match[0] if (match := re.match(r"[^\W\d]+[- ]?\d+", os.path.basename(path))) else "" for path in paths]  # noqa: PTH119
+    starts = [
+        match[0] if (match := re.match(r"[^\W\d]+[- ]?\d+", os.path.basename(path))) else "" for path in paths
+    ]
     kinds = {kind for kind in {start.rstrip("0123456789") for start in starts} if names_group(kind)}
     return [start * (start.rstrip("0123456789") in kinds) for start in starts] if kinds else [""] * len(paths)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gecnn.config.experiment import Data
 from gecnn.data.array_images import ImageArrays
 from gecnn.data.depth import array_ranges, bits_for
 from gecnn.data.fitting import DEFAULT_SIDE, Sample, has_colour, robust_range, typical_size
@@ -11,7 +12,6 @@ from gecnn.data.names import TEST
 from gecnn.data.preprocessing import Preprocessing, scaled
 from gecnn.data.table import Shape, Table
 from gecnn.errors import InputError
-from gecnn.config.experiment import Data
 from gecnn.network.layers import shape_text
 
 FEWEST_LEVELS, SHORTEST_SIDE = 16, 4  # with less, the images were as good as lost

@@ -22,7 +22,9 @@ def write_listing(prepared: Path, settings: Data, out: TextIO) -> None:
     for split, size in header.used(settings).items():
         with safetensors.safe_open(prepared, "numpy") as file:
             labels = file.get_tensor(f"{split}_labels")[:size].tolist()
-        items = (cell(item if item.isprintable() else printable(item)) for item in read_items(prepared, split))
+        items = (
+            cell(item if item.isprintable() else printable(item)) for item in read_items(prepared, split)
+        )
         writer.writerows((item, names[label], split) for item, label in zip(items, labels, strict=False))
 
 

@@ -23,15 +23,21 @@ class Batch(NamedTuple):
     errors: list[str]  # of the others
 
 
-def load_batches(images: Images, preprocessing: Preprocessing, inspect: Callable[[RawImage], Any] = lambda _: None) -> Iterator[Batch]:
+def load_batches(
+    images: Images, preprocessing: Preprocessing, inspect: Callable[[RawImage], Any] = lambda _: None
+) -> Iterator[Batch]:
     size = max(1, BATCH_VALUES // math.prod(preprocessing.shape))
-    with closing(images.read(lambda raw: (preprocessing.apply(raw), inspect(raw)), preprocessing.read_options)) as results:
+    with closing(
+        images.read(lambda raw: (preprocessing.apply(raw), inspect(raw)), preprocessing.read_options)
+    ) as results:
         numbered = enumerate(results)
         while block := list(islice(numbered, size)):
             good = [(row, *result) for row, result in block if not isinstance(result, InputError)]
             yield Batch(
                 [row for row, _, _ in good],
-                np.array([image for _, image, _ in good], preprocessing.dtype).reshape(-1, *preprocessing.shape),
+                np.array([image for _, image, _ in good], preprocessing.dtype).reshape(
+                    -1, *preprocessing.shape
+                ),
                 [detail for _, _, detail in good],
                 [str(result) for _, result in block if isinstance(result, InputError)],
             )

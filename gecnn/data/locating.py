@@ -44,7 +44,11 @@ class Locator:
         found = self._by_stem.get(_key(stem_of(name)), [])
         if is_image_name(name):
             return [path for path in found if f"/{_normal(path)}".endswith(f"/{name}")]
-        found = [path for path in found if f"/{_normal(folder_of(path))}".endswith(f"/{folder_of(name)}".rstrip("/"))]
+        found = [
+            path
+            for path in found
+            if f"/{_normal(folder_of(path))}".endswith(f"/{folder_of(name)}".rstrip("/"))
+        ]
         return [path for path in found if _normal(stem_of(path)) == stem_of(name)] or found
 
     def locate(self, table: Path, cells: Sequence[str], splits: Sequence[int], home: Path) -> list[str]:
@@ -80,7 +84,9 @@ class Locator:
                 paths = [path for path in paths if rank(path, split) == best]
                 paths = [path for path in paths if hits[folder_of(path)] >= len(cells)] or paths
             if paths[1:] and (folders := tuple(map(folder_of, paths))) not in compared:
-                if not all(filecmp.cmp(self.root / paths[0], self.root / path, shallow=False) for path in paths[1:]):
+                if not all(
+                    filecmp.cmp(self.root / paths[0], self.root / path, shallow=False) for path in paths[1:]
+                ):
                     raise InputError(
                         f"{table} is ambiguous: {without_suffix(Path(paths[0]).name)} could be {some(paths)}; name "
                         "the images' folder with --set data.image_dir=FOLDER"

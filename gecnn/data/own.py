@@ -18,7 +18,6 @@ from gecnn.data.duplicates import near_copies
 from gecnn.data.legacy import legacy_preprocessing
 from gecnn.data.names import TEST, TRAIN, VALIDATION
 from gecnn.data.prepared import Stream, write_streams
-from gecnn.data.preprocessing import Preprocessing
 from gecnn.data.reading import read_labelled, source_path
 from gecnn.data.room import check_disk, check_gpu
 from gecnn.data.splitting import assign_splits, expected_sizes
@@ -47,13 +46,25 @@ def prepare_own(settings: Data, places: Places, say: Say, memory: int | None) ->
     return cached(name, _stamp(settings, table, classes), places.outside(table.images.folder), write)
 
 
-def _write(path: Path, table: Table, classes: Classes, settings: Data, memory: int | None, scratch: IO[bytes], say: Say) -> None:
+def _write(
+    path: Path,
+    table: Table,
+    classes: Classes,
+    settings: Data,
+    memory: int | None,
+    scratch: IO[bytes],
+    say: Say,
+) -> None:
     shape = fitting.array_shape(table.images, settings)
     seen = [row for row, split in enumerate(table.splits) if split != TEST]
     samples = fitting.sample_images(table.images, seen, shape, settings)
     if all(not each.values.any() and not each.highest for each in samples):
         raise InputError(f"the images of {settings.name} are all black")
-    usual = legacy_preprocessing(table, samples, shape, settings) if settings.legacy else fitting.fit_preprocessing(samples, shape)
+    usual = (
+        legacy_preprocessing(table, samples, shape, settings)
+        if settings.legacy
+        else fitting.fit_preprocessing(samples, shape)
+    )
     wanted = fitting.resized(usual, samples, settings.image_size)
     check_gpu(settings, expected_sizes(table.splits), wanted, memory)
     check_disk(path.parent, 2 * len(table.items), max(usual, wanted, key=lambda each: each.image_bytes))
@@ -68,24 +79,33 @@ def _write(path: Path, table: Table, classes: Classes, settings: Data, memory: i
     if settings.duplicates == "near" and not settings.legacy:
         near = near_copies(staged.thumbnails[firsts], lambda rows: staged.load(firsts[rows]))
     strict = settings.model_copy(update={"skip_invalid": False})
-    if wanted != usual and wanted.dtype == "uint8":  # images that become identical at that size are copies too
+    if (
+        wanted != usual and wanted.dtype == "uint8"
+    ):  # images that become identical at that size are copies too
         staged = Staged(table, wanted, strict, scratch, say)
         if settings.legacy:
             is_drawn = not {VALIDATION, TEST} <= {*table.splits}
-            pictures = np.unique(_least(digests, staged.digests) if is_drawn else staged.digests, return_inverse=True)[1]
+            pictures = np.unique(
+                _least(digests, staged.digests) if is_drawn else staged.digests, return_inverse=True
+            )[1]
         else:
             near = np.concatenate([near, np.column_stack([pictures, _least(pictures, staged.digests)])])
             near = near[near[:, 0] != near[:, 1]]
     assignment = assign_splits(settings, table, classes, pictures, near)
 
     train = np.sort(assignment.rows[TRAIN])
-    if not settings.legacy and (wanted.dtype != "uint8" or (not wanted.scaling and not eight_bit[train].all())):
+    if not settings.legacy and (
+        wanted.dtype != "uint8" or (not wanted.scaling and not eight_bit[train].all())
+    ):
         deep = train[~eight_bit[train]]
         trained = fitting.sample_images(table.images, (deep if len(deep) else train).tolist(), shape, strict)
         wanted = fitting.fit_scaling(wanted, trained, bool(eight_bit[np.array(table.splits) != TEST].any()))
     if wanted != staged.preprocessing:
         staged = Staged(table, wanted, strict, scratch, say)
-    streams = [Stream(staged.blocks(rows), classes.labels[rows], [table.items[row] for row in rows]) for rows in assignment.rows]
+    streams = [
+        Stream(staged.blocks(rows), classes.labels[rows], [table.items[row] for row in rows])
+        for rows in assignment.rows
+    ]
     notes = [*notes, *fitting.describe_fit(wanted, samples), *assignment.notes]
     write_streams(path, streams, wanted, classes.names, assignment.origins, [*map(printable, notes)])
 

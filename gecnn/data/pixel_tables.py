@@ -47,7 +47,9 @@ class PixelSheet:
             except ValueError:
                 if rows[1:]:  # find the line
                     return np.concatenate([parse([each]) for each in rows])
-                raise InputError(f"{self.sheet.path}, line {rows[0][0]}: its pixels are not {length:,} numbers") from None
+                raise InputError(
+                    f"{self.sheet.path}, line {rows[0][0]}: its pixels are not {length:,} numbers"
+                ) from None
 
         def read(_: Array, size: int) -> Iterator[NDArray[Any]]:
             rows = self.sheet.rows()
@@ -61,14 +63,18 @@ def open_pixel_sheet(path: Path, settings: Data) -> PixelSheet | None:
         return None
     first = sheet.sample[0]
     if listed := [at for at, cell in enumerate(first) if _is_list(cell)]:
-        return PixelSheet(sheet, listed[:1], bool(sheet.heads and PIXEL_HEAD.fullmatch(sheet.heads[listed[0]])))
+        return PixelSheet(
+            sheet, listed[:1], bool(sheet.heads and PIXEL_HEAD.fullmatch(sheet.heads[listed[0]]))
+        )
     if not sheet.heads:
         return PixelSheet(sheet, _unheaded_places(sheet, settings), False)
     # Their headings differ only in their numbers.
     kinds = [re.sub(r"\d+", "0", head) for head in sheet.heads]
     usual = max(dict.fromkeys(kinds), key=kinds.count)
     places = [at for at, kind in enumerate(kinds) if kind == usual]
-    return PixelSheet(sheet, places, bool(PIXEL_HEAD.fullmatch(usual))) if len(places) >= FEWEST_PIXELS else None
+    return (
+        PixelSheet(sheet, places, bool(PIXEL_HEAD.fullmatch(usual))) if len(places) >= FEWEST_PIXELS else None
+    )
 
 
 def _is_list(cell: str) -> bool:
@@ -117,7 +123,9 @@ def read_pixel_sheets(source: Path, sheets: Sequence[PixelSheet], settings: Data
         notes.append(f"{path}: {count:,} images, with {layout}")
         if roles.unused:
             notes.append(f"left out the columns {some(roles.unused, 12)} of {path.name}")
-        errors |= {len(items) + row: f"{path}, line {lines[row]}: {error}" for row, error in roles.errors.items()}
+        errors |= {
+            len(items) + row: f"{path}, line {lines[row]}: {error}" for row, error in roles.errors.items()
+        }
         origins |= {key: f"{value} of {path.name}" for key, value in roles.origins.items()}
         if split is not None and not roles.splits:
             origins[split] = f"the table {path.name}"
@@ -127,6 +135,14 @@ def read_pixel_sheets(source: Path, sheets: Sequence[PixelSheet], settings: Data
         groups += roles.groups or [""] * count
         check_count(source, len(items))
     has_labels = {split for split, label in zip(splits, labels, strict=True) if label}
-    errors |= {row: f"{items[row]} has no label" for row in range(len(items)) if not labels[row] and splits[row] in has_labels}
-    table = Table(ImageArrays(arrays, named_pixels=sheets[0].named), items, labels, splits, groups, notes, origins)
-    return replace(table.select([row for row in range(len(items)) if row not in errors]), errors=list(errors.values()))
+    errors |= {
+        row: f"{items[row]} has no label"
+        for row in range(len(items))
+        if not labels[row] and splits[row] in has_labels
+    }
+    table = Table(
+        ImageArrays(arrays, named_pixels=sheets[0].named), items, labels, splits, groups, notes, origins
+    )
+    return replace(
+        table.select([row for row in range(len(items)) if row not in errors]), errors=list(errors.values())
+    )

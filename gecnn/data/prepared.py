@@ -132,7 +132,9 @@ def write_streams(
         file.write(header())
 
 
-def _tensors(sizes: Sequence[int], image: Preprocessing, item_bytes: Sequence[int]) -> dict[str, dict[str, Any]]:
+def _tensors(
+    sizes: Sequence[int], image: Preprocessing, item_bytes: Sequence[int]
+) -> dict[str, dict[str, Any]]:
     """The table of contents. Labels come first, which keeps them aligned."""
     tensors, end = {}, 0
     pixels = ("U8", 1) if image.dtype == "uint8" else ("F32", 4)

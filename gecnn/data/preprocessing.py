@@ -114,7 +114,9 @@ def is_eight_bit(raw: RawImage) -> bool:
 
 def finite(values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind == "f" and not np.isfinite(values).all():
-        raise ValueError(f"it holds NaN or infinite values ({(~np.isfinite(values)).sum():,} of {values.size:,})")
+        raise ValueError(
+            f"it holds NaN or infinite values ({(~np.isfinite(values)).sum():,} of {values.size:,})"
+        )
     return values
 
 
@@ -150,7 +152,9 @@ def _match_channels(values: NDArray[Any], channels: int) -> NDArray[Any]:
     if (found := values.shape[2]) == channels:
         return values
     if channels not in (1, 3) or found not in (1, 3, 4):
-        raise ValueError(f"it has {found} channel{'s' * (found > 1)}, and the training images have {channels}")
+        raise ValueError(
+            f"it has {found} channel{'s' * (found > 1)}, and the training images have {channels}"
+        )
     return values.repeat(3, 2) if found == 1 else values[..., :3] if channels == 3 else _grey(values)
 
 

@@ -34,7 +34,9 @@ def source_path(name: str) -> Path:
         source.stat()
     except (OSError, ValueError) as error:
         beside = [str(Path(name).with_name(path.name)) for path in source.parent.glob("*")]
-        cause = f"cannot be read: {error.strerror}" if isinstance(error, PermissionError) else "does not exist"
+        cause = (
+            f"cannot be read: {error.strerror}" if isinstance(error, PermissionError) else "does not exist"
+        )
         raise InputError(
             f"the data set {name!r} is not one of {', '.join(STANDARD_DATA)}, and {source} {cause}"
             f"{suggest(name, STANDARD_DATA) or suggest(name, beside) or '; name its place with --data'}"
@@ -94,7 +96,11 @@ def _read_sheet(path: Path, settings: Data, labelled: bool) -> Table:
 
 
 def _read_tree(tree: Tree, settings: Data, labelled: bool) -> Table:
-    if len(tree.images) <= FEW_IMAGES and not settings.legacy and (table := _read_data_files(tree, settings, labelled)):
+    if (
+        len(tree.images) <= FEW_IMAGES
+        and not settings.legacy
+        and (table := _read_data_files(tree, settings, labelled))
+    ):
         return table
     if not tree.images:
         raise InputError(f"{tree.root} holds no images, and no arrays or tables of pixels")
@@ -106,7 +112,11 @@ def _read_tree(tree: Tree, settings: Data, labelled: bool) -> Table:
 
 def _read_data_files(tree: Tree, settings: Data, labelled: bool) -> Table | None:
     """Tables of pixels, or else files of arrays, whose names say which split and role each has."""
-    found = [each for path in table_files(tree) if not path.endswith(".txt") and (each := open_pixel_sheet(tree.root / path, settings))]
+    found = [
+        each
+        for path in table_files(tree)
+        if not path.endswith(".txt") and (each := open_pixel_sheet(tree.root / path, settings))
+    ]
     files = [tree.root / path for path in tree.others if Path(path).suffix.lower() in ARRAY_FILES]
     if found:
         table = read_pixel_sheets(tree.root, found, settings, labelled)

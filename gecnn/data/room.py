@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gecnn.config.experiment import Data
-from gecnn.data.preprocessing import Preprocessing, scaled
 from gecnn.data.prepared import used_sizes
+from gecnn.data.preprocessing import Preprocessing, scaled
 from gecnn.errors import InputError
 from gecnn.network.layers import shape_text
 

@@ -52,7 +52,9 @@ class Sheet:
             lines.append(line)
             for at, column in cells.items():
                 column.append(known.setdefault(row[at], row[at]))
-        return lines, [Column(heads[at], at + 1, each) for at, each in cells.items() if heads[at] or any(each)]
+        return lines, [
+            Column(heads[at], at + 1, each) for at, each in cells.items() if heads[at] or any(each)
+        ]
 
 
 def open_sheet(path: Path, is_data: Callable[[Row], bool]) -> Sheet | None:
@@ -66,7 +68,9 @@ def open_sheet(path: Path, is_data: Callable[[Row], bool]) -> Sheet | None:
         return any(cell and cell == below for cell, below in zip(row, start[first][1], strict=False))
 
     widest = max((sum(map(bool, row)) for _, row in start[:first]), default=0)
-    above = [at for at in range(first) if sum(map(bool, start[at][1])) == widest and not is_like_data(start[at][1])]
+    above = [
+        at for at in range(first) if sum(map(bool, start[at][1])) == widest and not is_like_data(start[at][1])
+    ]
     if above and (widest > 1 or sum(map(bool, start[first][1])) == 1):
         heads, first = start[above[0]][1], above[0] + 1
     else:

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from gecnn.config.experiment import Data
 from gecnn.data.cache import Places
-from gecnn.data.table import Say
 from gecnn.data.own import prepare_own
 from gecnn.data.prepared import read_header
 from gecnn.data.room import check_gpu
 from gecnn.data.standard import SAMPLE, prepare_standard
+from gecnn.data.table import Say
 
 __all__ = ["SAMPLE", "data_folder", "prepare"]
 

@@ -41,14 +41,20 @@ def expected_sizes(given: Sequence[int]) -> dict[str, int]:
     return dict(zip(SPLITS, (counts + made).tolist(), strict=True))
 
 
-def assign_splits(settings: Data, table: Table, classes: Classes, pictures: Numbers, near: Numbers) -> Assignment:
+def assign_splits(
+    settings: Data, table: Table, classes: Classes, pictures: Numbers, near: Numbers
+) -> Assignment:
     """`pictures` numbers the distinct images in a seeded order, and `near` has the pairs that are near copies."""
     labels, splits = classes.labels, np.array(table.splits)
     copies = _near_copies(pictures, near, labels)
     units = _with_groups(copies, table.groups)
     mixed = _highest(copies, labels) != -_highest(copies, -labels)
     notes = list(_describe_copies(pictures, copies, mixed, table.items))
-    for numbers, cause in (pictures, "identical to"), (copies, "near copies of"), (units, "in one group with"):
+    for numbers, cause in (
+        (pictures, "identical to"),
+        (copies, "near copies of"),
+        (units, "in one group with"),
+    ):
         notes += _drop_leaks(numbers, cause, splits, table.items, settings.keep_splits)
     if settings.keep_splits:
         splits = np.array(table.splits)
@@ -66,7 +72,9 @@ def assign_splits(settings: Data, table: Table, classes: Classes, pictures: Numb
     }
     if missing:
         drawn = " and ".join(SPLITS[split] for split in missing)
-        notes.append(f"drawn from every class of the training images, with data.seed {settings.seed}: {drawn}")
+        notes.append(
+            f"drawn from every class of the training images, with data.seed {settings.seed}: {drawn}"
+        )
     members = (np.flatnonzero(splits == split) for split in range(len(SPLITS)))
     return Assignment([_mix(rows, pictures, labels) for rows in members], origins, notes)
 
@@ -77,7 +85,9 @@ def _merged(numbers: Numbers, pairs: Numbers) -> Numbers:
     from scipy.sparse.csgraph import connected_components
 
     size = numbers.max() + 1
-    _, components = connected_components(coo_array((np.ones(len(pairs)), pairs.T), (size, size)), directed=False)
+    _, components = connected_components(
+        coo_array((np.ones(len(pairs)), pairs.T), (size, size)), directed=False
+    )
     return -_highest(components, -np.arange(size))[numbers]
 
 
@@ -94,7 +104,11 @@ def _near_copies(pictures: Numbers, pairs: Numbers, labels: Numbers) -> Numbers:
 
 def _with_groups(copies: Numbers, groups: Sequence[str]) -> Numbers:
     first: dict[str, int] = {}
-    pairs = [(first[group], row) for row, group in enumerate(groups) if group and first.setdefault(group, row) != row]
+    pairs = [
+        (first[group], row)
+        for row, group in enumerate(groups)
+        if group and first.setdefault(group, row) != row
+    ]
     return _merged(copies, copies[np.array(pairs)]) if pairs else copies
 
 
@@ -105,13 +119,19 @@ def _highest(numbers: Numbers, values: Numbers) -> Numbers:
     return highest[numbers]
 
 
-def _drop_leaks(numbers: Numbers, cause: str, splits: Numbers, items: Sequence[str], keep: bool) -> Iterator[str]:
+def _drop_leaks(
+    numbers: Numbers, cause: str, splits: Numbers, items: Sequence[str], keep: bool
+) -> Iterator[str]:
     """An image leaves its given split if one with the same number is in a later split."""
     leaks = (splits != DROPPED) & (splits < _highest(numbers, splits))
     for split, later in (TRAIN, "validation or test"), (VALIDATION, "test"):
         if (chosen := leaks & (splits == split)).any():
             count = f"{chosen.sum():,} ({_example(numbers, chosen, items)})"
-            action = f"kept in {SPLITS[split]} by data.keep_splits, though" if keep else f"dropped from {SPLITS[split]} as"
+            action = (
+                f"kept in {SPLITS[split]} by data.keep_splits, though"
+                if keep
+                else f"dropped from {SPLITS[split]} as"
+            )
             yield f"{action} {cause} {later} images: {count}"
     splits[leaks] = DROPPED
 
@@ -122,7 +142,9 @@ def _by_class(rows: Numbers, labels: Numbers, *keys: NDArray[Any]) -> list[Numbe
     return np.split(ordered, np.flatnonzero(np.diff(labels[ordered])) + 1)
 
 
-def _draw_images(missing: Sequence[int], splits: Numbers, copies: Numbers, labels: Numbers, mixed: NDArray[np.bool_]) -> None:
+def _draw_images(
+    missing: Sequence[int], splits: Numbers, copies: Numbers, labels: Numbers, mixed: NDArray[np.bool_]
+) -> None:
     """Move distinct pictures, each with all its copies, from training to the missing splits."""
     pool = np.flatnonzero(splits == TRAIN)
     pool = pool[np.argsort(labels[pool])]
@@ -157,9 +179,17 @@ def _draw_groups(missing: Sequence[int], splits: Numbers, units: Numbers, labels
     for split in missing:
         taken = Counter[int]()
         for unit, counts in list(groups.items()):
-            if sum(n * (2 * (share * sizes[label] - taken[label]) - n) / sizes[label] for label, n in counts.items()) > 0:
+            if (
+                sum(
+                    n * (2 * (share * sizes[label] - taken[label]) - n) / sizes[label]
+                    for label, n in counts.items()
+                )
+                > 0
+            ):
                 take(unit, split, taken)
-        for unit in sorted(groups, key=lambda unit: groups[unit].total()):  # for a class with only large groups
+        for unit in sorted(
+            groups, key=lambda unit: groups[unit].total()
+        ):  # for a class with only large groups
             if not all(taken[label] for label in groups[unit]):
                 take(unit, split, taken)
     splits[pool] = destination[units[pool]]
@@ -173,16 +203,22 @@ def _mix(rows: Numbers, pictures: Numbers, labels: Numbers) -> Numbers:
     return ordered[np.lexsort((pictures[ordered], places))]
 
 
-def _check_classes(settings: Data, splits: Numbers, classes: Classes, distinct: int, has_groups: bool) -> Iterator[str]:
+def _check_classes(
+    settings: Data, splits: Numbers, classes: Classes, distinct: int, has_groups: bool
+) -> Iterator[str]:
     for split, title in enumerate(SPLITS):
-        absent = [repr(classes.names[at]) for at in np.setdiff1d(classes.labels, classes.labels[splits == split])]
+        absent = [
+            repr(classes.names[at]) for at in np.setdiff1d(classes.labels, classes.labels[splits == split])
+        ]
         if absent and split == TRAIN:
             raise InputError(
                 f"{settings.name} has no training images of the class {some(absent)} but copies of validation or "
                 f"test images{', or images in their groups' * has_groups}; --set data.keep_splits=true keeps them"
             )
         if len(absent) == len(classes.names):
-            kind, remedy = ("groups", ", and --group none ignores the groups") if has_groups else ("images", "")
+            kind, remedy = (
+                ("groups", ", and --group none ignores the groups") if has_groups else ("images", "")
+            )
             raise InputError(
                 f"{settings.name} has too few {kind} for a {title} split: {distinct:,} distinct ones in the "
                 f"classes {some(absent)}. A class needs three to be in every split{remedy}"
@@ -195,7 +231,9 @@ def _example(numbers: Numbers, chosen: NDArray[np.bool_], items: Sequence[str]) 
     return some(items[row] for row in np.flatnonzero(numbers == numbers[chosen.argmax()]))
 
 
-def _describe_copies(pictures: Numbers, copies: Numbers, mixed: NDArray[np.bool_], items: Sequence[str]) -> Iterator[str]:
+def _describe_copies(
+    pictures: Numbers, copies: Numbers, mixed: NDArray[np.bool_], items: Sequence[str]
+) -> Iterator[str]:
     if repeats := len(pictures) - len(np.unique(pictures)):
         example = _example(pictures, np.bincount(pictures)[pictures] > 1, items)
         yield f"duplicates: {repeats:,}, each kept in one split only; these are identical: {example}"

@@ -24,7 +24,9 @@ DIGEST_BYTES = 16
 class Staged:
     """The readable images of a table. Row i here is row `rows[i]` there."""
 
-    def __init__(self, table: Table, preprocessing: Preprocessing, settings: Data, file: IO[bytes], say: Say) -> None:
+    def __init__(
+        self, table: Table, preprocessing: Preprocessing, settings: Data, file: IO[bytes], say: Say
+    ) -> None:
         self.preprocessing, self.file = preprocessing, file
         self.rows: list[int] = []
         self.eight_bit: list[bool] = []
@@ -49,7 +51,9 @@ class Staged:
                 file.write(batch.images.data)
                 self.rows += batch.rows
                 self.eight_bit += [eight_bit for eight_bit, _ in batch.details]
-                digests += b"".join(raw or digest(image) for image, (_, raw) in zip(batch.images, batch.details, strict=True))
+                digests += b"".join(
+                    raw or digest(image) for image, (_, raw) in zip(batch.images, batch.details, strict=True)
+                )
                 small += thumbnails(batch.images).tobytes()
             if time.monotonic() - told > PROGRESS_SECONDS or len(self.rows) + len(errors) == total:
                 told, done = time.monotonic(), len(self.rows) + len(errors)

@@ -8,11 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from gecnn.config.experiment import Data
-from gecnn.data.cache import Places, cached, data_lock
 from gecnn.data.archives import in_memory
 from gecnn.data.array_images import ImageArrays
-from gecnn.data.names import SPLITS, TEST
-from gecnn.data.table import DAMAGE, Say, Table
+from gecnn.data.cache import Places, cached, data_lock
 from gecnn.data.download import DOWNLOAD_ERRORS, downloaded
 from gecnn.data.formats import (
     CIFAR100_BATCHES,
@@ -22,9 +20,11 @@ from gecnn.data.formats import (
     read_idx,
     read_mnist,
 )
-from gecnn.data.preprocessing import Preprocessing, conform, scaled
+from gecnn.data.names import SPLITS, TEST
 from gecnn.data.prepared import Labelled, Origin, Stream, write_streams
+from gecnn.data.preprocessing import Preprocessing, conform, scaled
 from gecnn.data.room import check_disk, check_gpu
+from gecnn.data.table import DAMAGE, Say, Table
 from gecnn.errors import InputError
 from gecnn.storage import is_writable
 
@@ -136,7 +136,9 @@ def prepare_standard(settings: Data, places: Places, say: Say, memory: int | Non
         check_disk(path.parent, sum(sizes.values()), preprocessing)
         starts = ("train", sizes["validation"]), ("train", 0), ("test", 0)
         streams = [
-            Stream((conform(image, preprocessing.shape) for image in images), labels, _items(*start, len(labels)))
+            Stream(
+                (conform(image, preprocessing.shape) for image in images), labels, _items(*start, len(labels))
+            )
             for (images, labels), start in zip(splits, starts, strict=True)
         ]
         write_streams(path, streams, preprocessing, source.class_names, ORIGINS)

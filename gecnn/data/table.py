@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 from numpy.typing import NDArray
 from PIL import Image
 
-from gecnn.errors import InputError
 from gecnn.config.experiment import Data
+from gecnn.errors import InputError
 
 T = TypeVar("T")
 Say = Callable[[str], None]
