@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from gecnn.config.experiment import Experiment
+from gecnn.data.origins import Origin
+from gecnn.data.preprocessing import Preprocessing
 from gecnn.grammar.mapping import Genome
 
 Thresholds = tuple[tuple[int, float], ...]  # (epoch, the best validation accuracy so far needed to go on)
@@ -146,7 +148,9 @@ class Record:
     winner: Candidate | None = None
     seconds: float = 0.0  # over all resumes
     cutoff: int | None = None  # the evaluations per run at which search.hours ended the search
-    bits: int = 16  # of which the data's 16-bit pixels kept the upper 8
+    preprocessing: Preprocessing | None = None  # None with a fitness function
+    origins: Mapping[str, Origin] = field(default_factory=dict)  # of each split; empty from gecnn 0.2
+    listing: bytes = field(default=b"", repr=False)  # gzipped CSV of each image's item, label and split
     written_by: str = field(default="", compare=False)  # the versions of the program that saved it
 
     @property

@@ -6,7 +6,7 @@ import io
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import h5py
@@ -33,6 +33,14 @@ def files_folder(path: Path) -> Path:
 
 def _checksum_block(body: bytes | memoryview) -> bytes:
     return (MAGIC + f"sha256 {hashlib.sha256(body).hexdigest()}\n".encode()).ljust(USER_BLOCK, b"\0")
+
+
+def is_checkpoint(path: Path) -> bool:
+    with suppress(OSError, ValueError, RuntimeError):
+        if path.expanduser().is_file():
+            with path.expanduser().open("rb") as file:
+                return file.read(len(MAGIC)) == MAGIC
+    return False
 
 
 def save(path: Path, record: Record) -> None:

@@ -14,7 +14,9 @@ import h5py
 import numpy as np
 
 from gecnn import __version__
-from gecnn.config.experiment import make_experiment
+from gecnn.config.experiment import STANDARD_DATA, Settings, make_experiment
+from gecnn.data.origins import Origin
+from gecnn.data.preprocessing import Preprocessing
 from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
 
 FORMAT = 3
@@ -142,14 +144,32 @@ def write_record(file: h5py.File, record: Record) -> None:
         winner=(record.winner.run, record.winner.index) if record.winner else (-1, -1),
         seconds=record.seconds,
         cutoff=record.cutoff or 0,
-        bits=record.bits,
+        preprocessing=record.preprocessing.model_dump_json() if record.preprocessing else "",
+        origins=json.dumps(dict(record.origins)),
     )
+    file["listing"] = np.frombuffer(record.listing, np.uint8)
     _write_trials(file.create_group("candidates"), Candidate, record.candidates)
     _write_trials(file.create_group("retrainings"), Retraining, record.retrainings)
     group, by_run = file.create_group("populations"), record.populations
     WHOLE.write(group, "run", [run for run in by_run for _ in by_run[run]])
     WHOLE.write(group, "generation", [number for run in by_run for number in range(len(by_run[run]))])
     INDICES.write(group, "members", [members for run in by_run for members in by_run[run]])
+
+
+def _settings(attributes: h5py.AttributeManager) -> Settings:
+    """A search of gecnn 0.2 on a user's own data keeps that version's splits and pixels."""
+    settings: Settings = IMPLIED | json.loads(attributes["settings"])
+    is_legacy = attributes["format_version"] < 3 and settings["data.name"] not in STANDARD_DATA
+    return settings | ({"data.legacy": True} if is_legacy else {})
+
+
+def _preprocessing(attributes: h5py.AttributeManager) -> Preprocessing | None:
+    if not len(attributes["image"]):
+        return None
+    if text := attributes.get("preprocessing"):
+        return Preprocessing.model_validate_json(text)
+    height, width, channels = attributes["image"].tolist()
+    return Preprocessing(height=height, width=width, channels=channels, bits=int(attributes.get("bits", 16)))
 
 
 def read_record(file: h5py.File) -> Record:
@@ -159,7 +179,7 @@ def read_record(file: h5py.File) -> Record:
     for run, members in zip(WHOLE.read(group, "run"), INDICES.read(group, "members"), strict=True):
         populations.setdefault(run, []).append(members)
     return Record(
-        experiment=make_experiment(IMPLIED | json.loads(attributes["settings"])),
+        experiment=make_experiment(_settings(attributes)),
         grammar=attributes["grammar"],
         fingerprint=attributes["fingerprint"],
         image=tuple(attributes["image"].tolist()),
@@ -171,6 +191,8 @@ def read_record(file: h5py.File) -> Record:
         winner=next((c for c in candidates if (c.run, c.index) == winner), None),
         seconds=float(attributes["seconds"]),
         cutoff=int(attributes["cutoff"]) or None,
-        bits=int(attributes.get("bits", 16)),
+        preprocessing=_preprocessing(attributes),
+        origins={name: Origin(*each) for name, each in json.loads(attributes.get("origins", "{}")).items()},
+        listing=file["listing"][()].tobytes() if "listing" in file else b"",
         written_by=attributes["written_by"],
     )

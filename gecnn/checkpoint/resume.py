@@ -29,7 +29,8 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
     if not asked.gives(RECIPE):  # the stored one was resolved from the grammar, and brings its defaults
         asked = override(asked, {RECIPE: record.experiment.training.recipe})
     stored, wanted = record.experiment.settings(), asked.settings()
-    free = (DATA,) if asked.data.own and record.experiment.data.own else ()  # the fingerprint judges a move
+    # The fingerprint judges whether the data has only moved.
+    free = (DATA, "data.image_dir") if asked.data.own and record.experiment.data.own else ()
     if not named:
         _complete_budget(record, wanted, given)
     # These may rise. A lower value is refused if it was typed; in a file, it is from before an extension.

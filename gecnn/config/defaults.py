@@ -94,13 +94,20 @@ def resolve_defaults(
         choices[EPOCHS] = epochs = max(1, int(work / (SMALLEST * area)))
         say(f"the hours are few, so {EPOCHS} is {epochs}; the reruns and the final training shrink with it")
     if flops is None:
-        flops = int(float(f"{max(SMALLEST * area, min(LARGEST[gpu] * math.sqrt(area), work / epochs)):.1e}"))
+        allowed = max(SMALLEST * area, min(LARGEST[gpu] * math.sqrt(area), work / epochs))
+        flops = int(float(f"{allowed + _flops_for_bands(image):.1e}"))
         choices[MAX_FLOPS] = flops
         say(f"networks have at most {flops:,} FLOPs, to suit {'a GPU' if gpu else 'a CPU'} ({MAX_FLOPS})")
     return override(experiment, choices)
 
 
+def _flops_for_bands(image: Shape) -> int:
+    """What a 2x2 whitening and a 3x3 convolution of 32 filters cost on an image of over three channels."""
+    height, width, channels = image
+    return 2 * height * width * 8 * channels * (4 * channels + 9 * 32) if channels > 3 else 0
+
+
 def is_open(experiment: Experiment, name: str) -> bool:
     """Whether a setting is left to the data and the device."""
-    follows = (METRIC, OVERSAMPLE, FLIPS, *experiment.recipe.adaptive)
+    follows = ("data.legacy", METRIC, OVERSAMPLE, FLIPS, *experiment.recipe.adaptive)
     return name in experiment._on_gpus or (name in follows and not experiment.gives(name))

@@ -5,11 +5,9 @@ import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-import h5py
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
@@ -72,6 +70,8 @@ def in_memory(path: Path, key: str, values: NDArray[Any]) -> Array:
 
 
 def list_hdf5(path: Path) -> list[Array]:
+    import h5py
+
     arrays = []
 
     def note(key: str, item: Any) -> None:
@@ -83,7 +83,10 @@ def list_hdf5(path: Path) -> list[Array]:
     return arrays
 
 
-_open_hdf5 = partial(h5py.File, mode="r", locking=False)  # many cluster file systems have no locks
+def _open_hdf5(path: Path) -> Any:
+    import h5py  # slow to import, and a trainer needs none of it
+
+    return h5py.File(path, "r", locking=False)  # many cluster file systems have no locks
 
 
 @contextmanager

@@ -70,7 +70,8 @@ class ImageArrays:
             return side, side
         if self.named_pixels:
             raise InputError(
-                f"{array} has rows of {length:,} pixels, which is not a square; add --set data.shape=HEIGHTxWIDTH"
+                f"{array} has rows of {length:,} pixels, which is not a square; add --set "
+                "data.shape=HEIGHTxWIDTH"
             )
         return 1, length
 
@@ -96,14 +97,15 @@ def image_shape(array: Array, stated: Shape | None) -> Shape:
         shape = stated or ((side, side) if side * side == shape[0] else (1, *shape))
         if math.prod(shape) != array.shape[1]:
             raise InputError(
-                f"{array} has rows of {array.shape[1]:,} values, which do not fill the shape {shape} (data.shape)"
+                f"{array} has rows of {array.shape[1]:,} values, which do not fill the shape {shape} "
+                "(data.shape)"
             )
     if len(shape) == 2:
         shape = (*shape, 1)
     if len(shape) != 3:
         raise InputError(
-            f"{array} has the shape {array.shape}, which is not that of images: it must be (N, height, width), "
-            "with or without an axis of channels second or last"
+            f"{array} has the shape {array.shape}, which is not that of images: it must be (N, height, "
+            "width), with or without an axis of channels second or last"
         )
     if shape[0] == shape[2] > 1 and shape != stated and shape not in ((3, 3, 3), (4, 4, 4)):
         raise InputError(

@@ -46,10 +46,8 @@ def read_arrays(path: Path, arrays: Sequence[Array], settings: Data, labelled: b
         own = [
             each
             for each in own
-            if (each.shape in ((count,), (count, 1))
-            and not each.dtype.hasobject)
-            or (each.dtype.metadata
-            and each.shape == (count,))
+            if (each.shape in ((count,), (count, 1)) and not each.dtype.hasobject)
+            or (each.dtype.metadata and each.shape == (count,))
         ]
         columns = {
             Column(_role_name(each), arrays.index(each) + 1, _cells(each)): each for each in own if label
@@ -139,7 +137,8 @@ def _find_images(path: Path, arrays: Sequence[Array], labelled: bool) -> list[tu
         named = deep
     if not named:
         raise InputError(
-            f"{path} has no images under a usual name, such as x_train, train_images, x or images; it holds {_contents(arrays)}"
+            f"{path} has no images under a usual name, such as x_train, train_images, x or images; it holds "
+            f"{_contents(arrays)}"
         )
     if not any(array.shape[0] for array in named):
         raise InputError(f"{named[0]} is empty")
@@ -170,8 +169,8 @@ def _find_labels(
     if len(candidates) == 1 or (not candidates and not is_first):
         return candidates[0] if candidates else None
     raise InputError(
-        f"{path} has {'several arrays that could be' if candidates else 'no array that is clearly'} the labels of "
-        f"{images.key}; name one with --label. It holds {_contents(arrays)}"
+        f"{path} has {'several arrays that could be' if candidates else 'no array that is clearly'} the "
+        f"labels of {images.key}; name one with --label. It holds {_contents(arrays)}"
     )
 
 

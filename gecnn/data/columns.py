@@ -93,8 +93,8 @@ def find_column(source: object, option: str, name: str, columns: Sequence[Column
         return column
     heads = [column.head for column in columns]
     raise InputError(
-        f"{source} has no column {name!r} for {option}; it can be {_choices(columns) or 'none of its columns'}"
-        f"{suggest(name, heads)}"
+        f"{source} has no column {name!r} for {option}; it can be "
+        f"{_choices(columns) or 'none of its columns'}{suggest(name, heads)}"
     )
 
 
@@ -135,7 +135,7 @@ def assign_roles(
         roles.used.append(f"labels in {'the one-hot columns' if label[1:] else 'column'} {some(label)}")
     if split:
         roles.splits = _splits(source, split, value, roles.errors)
-        roles.origins = dict.fromkeys(set(roles.splits), f"column {split}")
+        roles.origins = {each: f"column {split}" if each else "the training rows" for each in {*roles.splits}}
         roles.used.append(f"splits in column {split}")
     rest = [column for column in rest if column not in label]
     if settings.group is None and not settings.legacy:
@@ -277,8 +277,9 @@ def _splits(source: object, column: Column, value: str | None, errors: dict[int,
     if not split_of:
         name = column.head or column.number
         raise InputError(
-            f"the column {column} of {source} holds {some(sorted(column.values), 5)}, and not train, val or test. "
-            f"--split {name}=VALUE makes the rows with that value the test split, and --split {NONE} ignores it"
+            f"the column {column} of {source} holds {some(sorted(column.values), 5)}, and not train, val or "
+            f"test. --split {name}=VALUE makes the rows with that value the test split, and --split {NONE} "
+            "ignores it"
         )
     for row, cell in enumerate(column.cells):
         if cell not in split_of:
@@ -308,6 +309,6 @@ def _infer_group(source: object, columns: Sequence[Column], labels: Sequence[str
     elif not ids:
         return []
     raise InputError(
-        f"{source} is ambiguous: images that share a value of {_choices(named or ids)} may have to stay in one "
-        f"split. Name such a column with --group, or add --group {NONE}"
+        f"{source} is ambiguous: images that share a value of {_choices(named or ids)} may have to stay in "
+        f"one split. Name such a column with --group, or add --group {NONE}"
     )

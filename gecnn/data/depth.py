@@ -78,6 +78,7 @@ def _array_range(array: Array) -> Range:
     if usual := next((each for each in ranges if each.holds(low, high, slack)), None):
         return usual
     raise InputError(
-        f"the values of {array} run from {low:g} to {high:g}, so their scale is unknown. Beside 8-bit training "
-        "images, they must be floats from 0 to 1, -1 to 1 or 0 to 255, or unsigned integers of 8 or 16 bits"
+        f"the values of {array} run from {low:g} to {high:g}, so their scale is unknown. Beside 8-bit "
+        "training images, they must be floats from 0 to 1, -1 to 1 or 0 to 255, or unsigned integers of 8 "
+        "or 16 bits"
     )

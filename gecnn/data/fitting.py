@@ -85,7 +85,7 @@ def fit_preprocessing(samples: Sequence[Sample], shape: Shape | None) -> Preproc
 
 def count_channels(samples: Sequence[Sample]) -> int:
     """Grey pictures have one however they were saved, and a fourth that is always opaque does not count."""
-    counts = [each.values.shape[1] for each in samples]
+    counts = [int(each.values.shape[1]) for each in samples]
     if (usual := statistics.mode(counts)) not in (1, 3, 4):
         return usual
     fourths = [each.values[:, 3] for each in samples if each.values.shape[1] == 4]

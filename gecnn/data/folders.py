@@ -83,9 +83,10 @@ def _check_labels(table: Table, settings: Data) -> None:
     )
     if not has_classes or (2 * len(loose) > len(table.items) and not table.origins and not settings.label):
         raise InputError(
-            f"the images in {table.images.folder} have no class ({some(loose)}): they are not in a folder for each "
-            f"class, and no table there gives their labels. Name such a table in place of the folder, or add "
-            f"--label {NAME} for the files' names without their numbers, or --label 1 for the first level of folders"
+            f"the images in {table.images.folder} have no class ({some(loose)}): they are not in a folder "
+            "for each class, and no table there gives their labels. Name such a table in place of the "
+            f"folder, or add --label {NAME} for the files' names without their numbers, or --label 1 for the "
+            "first level of folders"
         )
 
 
@@ -215,8 +216,8 @@ def _table_roles(
         and (rivals := [column for column in rivals if column in roles.unused])
     ):
         raise InputError(
-            f"{whole.images.folder} is ambiguous: the labels could be its folders, such as {classes[0]} (--label "
-            f"{FOLDER}), or in the columns {some(rivals, 8)} of {listed.path.name} (--label COLUMN)"
+            f"{whole.images.folder} is ambiguous: the labels could be its folders, such as {classes[0]} "
+            f"(--label {FOLDER}), or in the columns {some(rivals, 8)} of {listed.path.name} (--label COLUMN)"
         )
     return replace(roles, labels=in_folders, used=["labels from their folders", *roles.used]), files
 
@@ -256,8 +257,8 @@ def _without_repeats(tree: Tree, tables: Sequence[tuple[LabelFile, Table]]) -> l
             or (labels and any(table.groups) and not any(kept[0][1].groups))
         ):
             raise InputError(
-                f"{tree.root} is ambiguous: {repeated[0][0][2].path} and {listed.path} list the same images with "
-                "other labels, splits or groups; name one of these tables in place of the folder"
+                f"{tree.root} is ambiguous: {repeated[0][0][2].path} and {listed.path} list the same images "
+                "with other labels, splits or groups; name one of these tables in place of the folder"
             )
         if len(repeated) < len(rows) or not rows:
             fresh = [

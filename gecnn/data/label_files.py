@@ -124,8 +124,9 @@ def label_table(
             errors[row] = f"{listed.path}, line {listed.lines[row]}: {listed.images.cells[row]} has no label"
         elif file and labels[other := first.setdefault(file, row)].casefold() != label.casefold():
             errors[row] = errors[other] = (
-                f"{listed.path}, lines {listed.lines[other]} and {listed.lines[row]}: {listed.images.cells[row]} "
-                f"is both {labels[other]!r} and {label!r}, and an image can have only one class"
+                f"{listed.path}, lines {listed.lines[other]} and {listed.lines[row]}: "
+                f"{listed.images.cells[row]} is both {labels[other]!r} and {label!r}, and an image can have "
+                "only one class"
             )
     notes = [
         f"{listed.path}: {count:,} images, with {', '.join([f'files in column {listed.images}', *used])}"
@@ -146,8 +147,8 @@ def read_label_file(listed: LabelFile, settings: Data, labelled: bool) -> Table:
     )
     if labelled and table.items and not any(table.labels):
         raise InputError(
-            f"{listed.path} has paths, but no column of labels. --label {FOLDER} takes each file's folder as its "
-            f"class, and --label {NAME} its name without the number"
+            f"{listed.path} has paths, but no column of labels. --label {FOLDER} takes each file's folder as "
+            f"its class, and --label {NAME} its name without the number"
         )
     found = table.images.files
     return replace(table, images=ImageFiles(found, Path(os.path.commonpath(found)) if found else None))

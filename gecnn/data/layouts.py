@@ -177,9 +177,9 @@ def _find_splits(source: str, levels: dict[str, Levels], settings: Data) -> tupl
         parents = {each.get(level - 1) for each in levels.values() if each.get(level) in splits}
         if outside and (others or parents != {None}) and (TRAIN not in splits.values() or len(parents) > 1):
             raise InputError(
-                f"the layout of {source} is ambiguous: it has folders named like splits ({some(splits)}) beside "
-                f"others ({some(filter(None, outside))}). With --split {level} the others are for training, "
-                f"and with --split {NONE} no folder is a split"
+                f"the layout of {source} is ambiguous: it has folders named like splits ({some(splits)}) "
+                f"beside others ({some(filter(None, outside))}). With --split {level} the others are for "
+                f"training, and with --split {NONE} no folder is a split"
             )
         return level, splits
     return 0, {}
@@ -252,8 +252,8 @@ def _check_nesting(source: str, folders: Sequence[Levels], level: int) -> None:
         or (not others and len(shared) > 1 and "" not in shared and not batches)
     ):
         raise InputError(
-            f"the layout of {source} is ambiguous: the classes could be the folders {some(children)} (--label "
-            f"{level}) or their subfolders {some(sorted(shared))} (--label {below})"
+            f"the layout of {source} is ambiguous: the classes could be the folders {some(children)} "
+            f"(--label {level}) or their subfolders {some(sorted(shared))} (--label {below})"
         )
 
 

@@ -24,8 +24,8 @@ def legacy_preprocessing(
 
     def refuse(reason: str) -> InputError:
         return InputError(
-            f"this search was started by gecnn 0.2, which read the pixels of {settings.name} wrongly: {reason}. "
-            "It cannot be continued; choose another --checkpoint for a new search"
+            f"this search was started by gecnn 0.2, which read the pixels of {settings.name} wrongly: "
+            f"{reason}. It cannot be continued; choose another --checkpoint for a new search"
         )
 
     size = typical_size(samples)

@@ -88,8 +88,8 @@ class Locator:
                     filecmp.cmp(self.root / paths[0], self.root / path, shallow=False) for path in paths[1:]
                 ):
                     raise InputError(
-                        f"{table} is ambiguous: {without_suffix(Path(paths[0]).name)} could be {some(paths)}; name "
-                        "the images' folder with --set data.image_dir=FOLDER"
+                        f"{table} is ambiguous: {without_suffix(Path(paths[0]).name)} could be "
+                        f"{some(paths)}; name the images' folder with --set data.image_dir=FOLDER"
                     )
                 compared.add(folders)
             return f"{self.root}/{paths[0]}" if paths else ""

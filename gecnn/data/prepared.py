@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from gecnn.config.experiment import Data
 from gecnn.data.names import SPLITS
+from gecnn.data.origins import Origin
 from gecnn.data.preprocessing import Preprocessing
 from gecnn.errors import InputError
 from gecnn.network.layers import Shape, shape_text
@@ -38,18 +39,6 @@ class Stream(NamedTuple):
     blocks: Iterable[NDArray[Any]]
     labels: NDArray[Any]
     items: Sequence[str] = ()  # the images' names
-
-
-class Origin(NamedTuple):
-    """Where a split came from."""
-
-    given: bool  # by the data set; otherwise it was taken out of the training images
-    source: str  # such as "the folder val", or "" if the data set has no splits
-
-    def __str__(self) -> str:
-        if self.given:
-            return f"given by {self.source}"
-        return f"drawn from {self.source or 'all images'}"
 
 
 @dataclass(frozen=True)
@@ -79,12 +68,6 @@ class Header:
             f"{settings.name}: {train:,} training, {validation:,} validation and {test:,} test images "
             f"of {shape_text(self.image)} in {self.classes} classes"
         )
-
-    def describe_splits(self) -> str:
-        """Such as "train is the rest of the folder train; validation is drawn from the folder train; ..."."""
-        train, *others = (self.origins[name] for name in SPLITS)
-        whole = "the rest of " * (not all(origin.given for origin in others)) + (train.source or "the images")
-        return "; ".join(f"{name} is {text}" for name, text in zip(SPLITS, (whole, *others), strict=True))
 
 
 def used_sizes(sizes: Mapping[str, int], settings: Data) -> dict[str, int]:

@@ -78,10 +78,10 @@ class Preprocessing(BaseModel):
             )
         colours = "Transparency is laid over white, and Pillow converts it to RGB, or to L for one channel. "
         return (
-            f"An image is turned upright by its EXIF orientation. {values} {colours * (self.channels in (1, 3))}"
-            "It is then stretched to the input's height and width, without cropping or padding, by Pillow's "
-            "resize(size, BICUBIC, reducing_gap=1); a JPEG is first given draft(None, (s, s)), where s is "
-            "twice the input's longer side."
+            f"An image is turned upright by its EXIF orientation. {values} "
+            f"{colours * (self.channels in (1, 3))}It is then stretched to the input's height and width, "
+            "without cropping or padding, by Pillow's resize(size, BICUBIC, reducing_gap=1); a JPEG is "
+            "first given draft(None, (s, s)), where s is twice the input's longer side."
         )
 
     def apply(self, raw: RawImage) -> NDArray[Any]:
@@ -101,7 +101,7 @@ class Preprocessing(BaseModel):
     def _scale(self, values: NDArray[Any], scaling: Scaling) -> NDArray[Any]:
         low, high = np.array(scaling.low), np.array(scaling.high)
         if self.dtype == "uint8":
-            return np.rint((values - low) * (255 / (high - low))).clip(0, 255).astype(np.uint8)
+            return np.asarray(np.rint((values - low) * (255 / (high - low))).clip(0, 255), np.uint8)
         shares = (_match_channels(values, self.channels) - low) / (high - low)
         excess = shares - (inside := shares.clip(0, 1))
         shares = (inside + np.copysign(np.log1p(np.abs(excess)), excess) / TAIL_SLOPE).clip(-1, 2)

@@ -90,8 +90,8 @@ def _read_sheet(path: Path, settings: Data, labelled: bool) -> Table:
     if pixels:
         return read_pixel_sheets(path, [pixels], settings, labelled)
     raise InputError(
-        f"{path} has no column of image files, such as cats/1.jpg, no ids of images in {locator.root}, and no "
-        "pixels. If the images are elsewhere, add --set data.image_dir=FOLDER"
+        f"{path} has no column of image files, such as cats/1.jpg, no ids of images in {locator.root}, and "
+        "no pixels. If the images are elsewhere, add --set data.image_dir=FOLDER"
     )
 
 

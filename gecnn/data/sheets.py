@@ -38,7 +38,8 @@ class Sheet:
                 continue
             if any(row[width:]):
                 raise InputError(
-                    f"{self.path}, line {line}: it has over {width} cells; a cell with {self.delimiter!r} needs quotes"
+                    f"{self.path}, line {line}: it has over {width} cells; a cell with {self.delimiter!r} "
+                    "needs quotes"
                 )
             check_count(self.path, count := count + 1)
             yield line, row + [""] * (width - len(row))
@@ -63,9 +64,10 @@ def open_sheet(path: Path, is_data: Callable[[Row], bool]) -> Sheet | None:
     start = list(islice(_rows(path, delimiter), LOOK_AHEAD))
     if (first := next((at for at, (_, row) in enumerate(start) if is_data(row)), None)) is None:
         return None
+    data = start[first][1]
 
     def is_like_data(row: Row) -> bool:  # such as the row of a missing image
-        return any(cell and cell == below for cell, below in zip(row, start[first][1], strict=False))
+        return any(cell and cell == below for cell, below in zip(row, data, strict=False))
 
     widest = max((sum(map(bool, row)) for _, row in start[:first]), default=0)
     above = [

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gecnn.config.experiment import Data
 from gecnn.data.cache import Places
+from gecnn.data.origins import describe_origins
 from gecnn.data.own import prepare_own
 from gecnn.data.prepared import read_header
 from gecnn.data.room import check_gpu
@@ -30,5 +31,5 @@ def prepare(settings: Data, data_dir: Path, spare_dir: Path, say: Say, memory: i
     for note in header.notes:
         say(note)
     if settings.own:
-        say(header.describe_splits())
+        say(describe_origins(header.origins))
     return path

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from gecnn.config.experiment import Data
 from gecnn.data.classes import Classes
 from gecnn.data.names import SPLITS, TEST, TRAIN, VALIDATION
-from gecnn.data.prepared import Origin
-from gecnn.data.table import Table, some
+from gecnn.data.origins import Origin
+from gecnn.data.table import Table, printable, some
 from gecnn.errors import InputError
 
 Numbers = NDArray[np.int64]
@@ -65,9 +65,10 @@ def assign_splits(
     else:
         _draw_images(missing, splits, copies, labels, mixed)
     notes += _check_classes(settings, splits, classes, len(np.unique(units)), has_groups)
-    training = table.origins.get(TRAIN, "")
     origins = {
-        name: Origin(split not in missing, table.origins.get(TRAIN if split in missing else split, training))
+        name: Origin(
+            split not in missing, printable(table.origins.get(TRAIN if split in missing else split, ""))
+        )
         for split, name in enumerate(SPLITS)
     }
     if missing:
@@ -212,8 +213,9 @@ def _check_classes(
         ]
         if absent and split == TRAIN:
             raise InputError(
-                f"{settings.name} has no training images of the class {some(absent)} but copies of validation or "
-                f"test images{', or images in their groups' * has_groups}; --set data.keep_splits=true keeps them"
+                f"{settings.name} has no training images of the class {some(absent)} but copies of "
+                f"validation or test images{', or images in their groups' * has_groups}; --set "
+                "data.keep_splits=true keeps them"
             )
         if len(absent) == len(classes.names):
             kind, remedy = (
@@ -228,7 +230,7 @@ def _check_classes(
 
 
 def _example(numbers: Numbers, chosen: NDArray[np.bool_], items: Sequence[str]) -> str:
-    return some(items[row] for row in np.flatnonzero(numbers == numbers[chosen.argmax()]))
+    return some(items[row] for row in np.flatnonzero(numbers == numbers[chosen.argmax()]).tolist())
 
 
 def _describe_copies(

@@ -21,7 +21,8 @@ from gecnn.data.formats import (
     read_mnist,
 )
 from gecnn.data.names import SPLITS, TEST
-from gecnn.data.prepared import Labelled, Origin, Stream, write_streams
+from gecnn.data.origins import Origin
+from gecnn.data.prepared import Labelled, Stream, write_streams
 from gecnn.data.preprocessing import Preprocessing, conform, scaled
 from gecnn.data.room import check_disk, check_gpu
 from gecnn.data.table import DAMAGE, Say, Table

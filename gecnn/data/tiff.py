@@ -30,7 +30,9 @@ def scientific_tiff(stream: BinaryIO, stacks: bool) -> Iterator[Tiff | None]:
         source: Any = series if is_stack else page
         has_alpha = page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
         is_grey = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
-        has_bands = not has_alpha and ((is_grey and page.samplesperpixel > 1) or (stacks and page.extrasamples))
+        has_bands = not has_alpha and (
+            (is_grey and page.samplesperpixel > 1) or (stacks and page.extrasamples)
+        )
         is_deep = page.bitspersample > 8 or page.dtype == np.int8
         if is_stack or has_bands or is_deep:
             orientation = int(page.tags.valueof("Orientation", 1))

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
+from gecnn.data.preprocessing import Preprocessing
 from gecnn.errors import InputError, read_text
 
 MANIFEST, SOURCE, WEIGHTS, ONNX = "model.json", "model.py", "model.safetensors", "model.onnx"
@@ -13,11 +14,7 @@ WEIGHTS_KEY = "weights_sha256"  # in its metadata
 LONGEST = 100_000_000  # characters
 
 
-class Input(BaseModel):
-    height: Annotated[int, Field(ge=1)]
-    width: Annotated[int, Field(ge=1)]
-    channels: Annotated[int, Field(ge=1)]
-    bits: Annotated[int, Field(ge=8, le=16)]
+class Input(Preprocessing):
     tensor: str = "float32 of (batch, channels, height, width): the pixels divided by 255"
     from_files: str
 

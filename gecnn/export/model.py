@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gecnn import __version__, storage
-from gecnn.data.images import PREPROCESSING
 from gecnn.errors import InputError
 from gecnn.export.manifest import MANIFEST, ONNX, SOURCE, WEIGHTS, Input, Manifest, read_manifest
 from gecnn.network.assembly import assemble
@@ -39,7 +38,7 @@ def write_model(output: Path, model: TrainedModel, record: Record) -> str:
     from gecnn.export.folder import write_folder  # torch takes seconds to import, and refusals should not
 
     network, result = assemble([model.candidate.network], record.image, len(record.class_names)), model.result
-    height, width, channels = record.image
+    assert record.preprocessing
     manifest = Manifest(
         written_by=f"gecnn {__version__}",
         network=network.text,
@@ -53,9 +52,7 @@ def write_model(output: Path, model: TrainedModel, record: Record) -> str:
         temperature=result.temperature,
         trained_on=result.platform,
         weights_sha256=hashlib.sha256(model.weights).hexdigest(),
-        input=Input(
-            height=height, width=width, channels=channels, bits=record.bits, from_files=PREPROCESSING
-        ),
+        input=Input(**dict(record.preprocessing), from_files=record.preprocessing.describe()),
         classes=record.class_names,
     )
     write_folder(output.expanduser(), network, record.experiment.recipe.standardises, model.weights, manifest)

@@ -18,6 +18,7 @@ from gecnn.cluster.signals import StopSignal
 from gecnn.config.defaults import resolve_recipe
 from gecnn.config.experiment import Experiment, Settings, override
 from gecnn.config.loading import load_experiment
+from gecnn.data.listing import compressed_listing
 from gecnn.data.sources import data_folder
 from gecnn.errors import GecnnError, InputError
 from gecnn.grammar.bnf import load_grammar, parse_grammar
@@ -180,7 +181,9 @@ def _with_dataset(
         fingerprint=header.fingerprint,
         image=header.image,
         class_names=header.class_names,
-        bits=header.bits,
+        preprocessing=header.preprocessing,
+        origins=header.origins,
+        listing=record.listing or compressed_listing(dataset.path, experiment.data),
     )
 
 
