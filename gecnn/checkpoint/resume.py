@@ -30,7 +30,7 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
         asked = override(asked, {RECIPE: record.experiment.training.recipe})
     stored, wanted = record.experiment.settings(), asked.settings()
     # The fingerprint judges whether the data has only moved.
-    free = (DATA, "data.image_dir") if asked.data.own and record.experiment.data.own else ()
+    free = (DATA, "data.image_dir", "data.shape") if asked.data.own and record.experiment.data.own else ()
     if not named:
         _complete_budget(record, wanted, given)
     # These may rise. A lower value is refused if it was typed; in a file, it is from before an extension.

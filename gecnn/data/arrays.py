@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from gecnn.config.experiment import Data
 from gecnn.data.archives import MAX_WHOLE_BYTES, Array
 from gecnn.data.array_images import ImageArrays
-from gecnn.data.columns import NONE, Column, assign_roles
-from gecnn.data.names import SPLIT_WORDS, SPLITS, TEST, TRAIN, words
+from gecnn.data.columns import Column, Roles, assign_roles
+from gecnn.data.names import NONE, SPLIT_WORDS, SPLITS, TEST, TRAIN, words
+from gecnn.data.rows import Rows
 from gecnn.data.table import Table, check_count, some
 from gecnn.errors import InputError
 
@@ -28,69 +29,52 @@ NAME_KEYS = ("classes", "class_names", "classnames", "label_names", "target_name
 
 
 def read_arrays(path: Path, arrays: Sequence[Array], settings: Data, labelled: bool) -> Table:
-    """Other arrays with a value for each image are read as the columns of a table."""
     found = _find_images(path, arrays, labelled)
     check_count(path, sum(images.shape[0] for _, images in found))
-    items, labels, splits, groups = list[str](), list[str](), list[int](), list[str]()
-    used, layout, origins, errors = [images for _, images in found], [], {}, {}
+    rows, layout, used = Rows(), [], [images for _, images in found]
     for split, images in found:
-        count, name = images.shape[0], f"{images.path.name}:" * path.is_dir() + images.key
-        label = (
-            _find_labels(path, arrays, split, images, settings, is_first=images is used[0])
-            if labelled
-            else None
-        )
-        own = [
-            each for each in arrays if each not in (images, label) and _split_of(each) == _split_of(images)
-        ]
-        own = [
-            each
-            for each in own
-            if (each.shape in ((count,), (count, 1)) and not each.dtype.hasobject)
-            or (each.dtype.metadata and each.shape == (count,))
-        ]
-        columns = {
-            Column(_role_name(each), arrays.index(each) + 1, _cells(each)): each for each in own if label
-        }
-        # A split's arrays may have its name in theirs, and a split without such an array has no groups.
-        stated = {
-            key: _role_name(array)
-            for key in ("split", "group")
-            for array in arrays
-            if array.key == getattr(settings, key)
-        }
-        chosen = settings.model_copy(update={**stated, **({"split": NONE} if settings.legacy else {})})
-        roles = assign_roles(path, list(columns), chosen if label else Data(), needs_label=False)
-        errors |= {len(items) + row: f"{name}[{row}]: {error}" for row, error in roles.errors.items()}
-        items += [f"{name}[{row}]" for row in range(count)]
-        labels += _labels(label, images) if label else [""] * count
-        splits += roles.splits or [split] * count
-        groups += roles.groups or [""] * count
-        origins |= roles.origins or ({split: f"the array {name}"} if found[1:] or split else {})
-        layout += [f"{name} with {label.key if label else 'no labels'}", *roles.used]
-        used += [array for column, array in columns.items() if column not in roles.unused] + (
-            [label] if label else []
-        )
+        name, roles = f"{images.path.name}:" * path.is_dir() + images.key, Roles()
+        if labelled and (label := _find_labels(path, arrays, split, images, settings, images is used[0])):
+            columns = _columns(arrays, images, label)
+            roles = assign_roles(path, list(columns), _by_role_names(arrays, settings), needs_label=False)
+            roles.labels = _labels(label, images)
+            used += [label, *(array for column, array in columns.items() if column not in roles.unused)]
+            layout += [f"{name} with {label.key}", *roles.used]
+        else:
+            layout.append(f"{name} without labels")
+        origin = f"the array {name}" if found[1:] or split else ""
+        rows.add([f"{name}[{row}]" for row in range(images.shape[0])], roles, split, origin, images.path)
     for array in arrays:
-        if array.key.casefold() in NAME_KEYS and (names := _class_names(array, set(labels) - {""})):
-            labels = [names.get(label, "") for label in labels]
+        if array.key.casefold() in NAME_KEYS and (names := _class_names(array, set(rows.labels) - {""})):
+            rows.labels = [names.get(label, "") for label in rows.labels]
             used.append(array)
             layout.append(f"class names in {array.key}")
             break
-    notes = [f"{path}: {len(items):,} images in {', '.join(layout)}"]
+    notes = [f"{path}: {len(rows.items):,} images in {', '.join(layout)}"]
     if unused := [array.key for array in arrays if array not in used]:
         notes.append(f"left out the arrays {some(unused, 8)}")
-    table = Table(
-        ImageArrays([images for _, images in found]),
-        items,
-        labels,
-        splits,
-        groups,
-        notes,
-        origins,
-        list(errors.values()),
+    return rows.table(ImageArrays([images for _, images in found]), notes)
+
+
+def _columns(arrays: Sequence[Array], images: Array, label: Array) -> dict[Column, Array]:
+    """The split's other arrays with one value for each image, which may give splits and groups."""
+    return {
+        Column(_role_name(array), number, _cells(array)): array
+        for number, array in enumerate(arrays, 1)
+        if array is not label
+        and array.shape in (images.shape[:1], (images.shape[0], 1))
+        and _split_of(array) == _split_of(images)
+        and (not array.dtype.hasobject or array.dtype.metadata)  # h5py's texts have metadata
+    }
+
+
+def _by_role_names(arrays: Sequence[Array], settings: Data) -> Data:
+    """--group patient_train stands for patient_test too."""
+    keys = {array.key: _role_name(array) for array in arrays}
+    split = NONE if settings.legacy else keys.get(settings.split or "", settings.split)
+    return settings.model_copy(
+        update={"split": split, "group": keys.get(settings.group or "", settings.group)}
     )
-    return table.select([row for row in range(len(items)) if row not in errors])
 
 
 def _parts(array: Array) -> list[str]:

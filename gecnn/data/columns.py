@@ -8,6 +8,7 @@ from functools import cached_property
 from gecnn.config.experiment import Data
 from gecnn.data.names import (
     ID_WORDS,
+    NONE,
     TEST,
     TRAIN,
     names_group,
@@ -19,7 +20,6 @@ from gecnn.data.names import (
 from gecnn.data.table import some
 from gecnn.errors import InputError, suggest
 
-NONE = "none"
 LABEL_WORDS = {"label", "labels", "class", "classname", "classid", "category", "target", "targets"}
 LEGACY_LABEL_WORDS = {"label", "labels", "class", "classname", "category", "target", "y"}
 SPLIT_HEADS = {"split", "splits", "subset", "partition"}
@@ -42,6 +42,11 @@ class Column:
 
     def __str__(self) -> str:
         return repr(self.head) if self.head else str(self.number)
+
+    @property
+    def name(self) -> str:
+        """As an option gives it."""
+        return self.head or str(self.number)
 
     @cached_property
     def values(self) -> set[str]:
@@ -275,11 +280,10 @@ def _splits(source: object, column: Column, value: str | None, errors: dict[int,
     else:
         split_of = splits_among(sorted(cell for cell in column.values if split_mentioned(cell) is not None))
     if not split_of:
-        name = column.head or column.number
         raise InputError(
             f"the column {column} of {source} holds {some(sorted(column.values), 5)}, and not train, val or "
-            f"test. --split {name}=VALUE makes the rows with that value the test split, and --split {NONE} "
-            "ignores it"
+            f"test. --split {column.name}=VALUE makes the rows with that value the test split, and --split "
+            f"{NONE} ignores it"
         )
     for row, cell in enumerate(column.cells):
         if cell not in split_of:

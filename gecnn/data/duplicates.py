@@ -1,8 +1,8 @@
 """Finds near copies, such as a picture that was compressed again or resized, in about linear time.
 
 Random projection trees bring similar thumbnails together. Two images are copies if they are much nearer to
-each other than to their other neighbours, and no part of them differs by much. The first condition keeps apart
-the images of a crowded kind, such as the handwritten digit 1, and the second those that differ in a detail.
+each other than to their other neighbours, and no part of them differs by much. The first condition keeps
+apart the images of a crowded kind, such as the handwritten digit 1, and the second those that differ in a detail.
 """
 
 import math

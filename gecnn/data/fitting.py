@@ -75,12 +75,12 @@ def typical_size(samples: Sequence[Sample]) -> tuple[int, int]:
 
 
 def fit_preprocessing(samples: Sequence[Sample], shape: Shape | None) -> Preprocessing:
-    """At the default size."""
+    """At the default size. A scaling to floats is provisional until the training split is known."""
     size, channels = typical_size(samples), count_channels(samples)
     side = min(max(size), MAX_SIDE, max(DEFAULT_SIDE, math.ceil(SHORTEST_SIDE * max(size) / min(size))))
     height, width = scaled(size, side)
     usual = Preprocessing(height=height, width=width, channels=channels, array_shape=shape)
-    return fit_scaling(usual, samples, any(each.eight_bit for each in samples))
+    return fit_scaling(usual, samples, has_eight_bit=True)
 
 
 def count_channels(samples: Sequence[Sample]) -> int:
@@ -88,8 +88,10 @@ def count_channels(samples: Sequence[Sample]) -> int:
     counts = [int(each.values.shape[1]) for each in samples]
     if (usual := statistics.mode(counts)) not in (1, 3, 4):
         return usual
-    fourths = [each.values[:, 3] for each in samples if each.values.shape[1] == 4]
-    if usual == 4 and any(values.min() < values.max() or values[0] != fourths[0][0] for values in fourths):
+    fourths = {
+        value for each in samples if each.values.shape[1] == 4 for value in np.unique(each.values[:, 3])[:2]
+    }
+    if usual == 4 and (len(fourths) > 1 or min(fourths) < max(each.highest for each in samples)):
         return 4
     return 3 if has_colour(samples) else 1
 

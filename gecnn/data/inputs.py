@@ -16,10 +16,11 @@ from gecnn.data.decoding import ImageFiles
 from gecnn.data.loading import load_batches
 from gecnn.data.names import TEST, TRAIN
 from gecnn.data.preprocessing import Preprocessing
-from gecnn.data.reading import DATA_SUFFIXES, read_labelled, read_table, source_path
+from gecnn.data.reading import ARRAY_FILES, DATA_SUFFIXES, read_labelled, read_table, source_path
 from gecnn.data.sources import data_folder
 from gecnn.data.standard import standard_test_table
 from gecnn.data.table import Say, Table, printable
+from gecnn.data.walking import folder_of
 
 
 @dataclass(frozen=True)
@@ -98,11 +99,7 @@ def _unlabelled_tables(paths: Sequence[str | Path], settings: Data) -> Iterator[
 
 def _with_paths(name: str, table: Table) -> Table:
     """Items that start where the user's own path does."""
-    folder = name if source_path(name).is_dir() else os.path.dirname(name)  # noqa: PTH120
-    if (
-        not isinstance(table.images, ImageFiles)
-        and not table.items[0].startswith(Path(name).name)
-        and folder != name
-    ):
+    if name.lower().endswith(tuple(ARRAY_FILES)):
         return replace(table, items=[f"{name}:{item}" for item in table.items])
+    folder = name if source_path(name).is_dir() else folder_of(name)
     return replace(table, items=[os.path.join(folder, item) for item in table.items])  # noqa: PTH118

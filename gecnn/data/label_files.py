@@ -1,22 +1,27 @@
 """Reads a table that lists image files, by their paths or their ids."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gecnn.config.experiment import Data
 from gecnn.data.columns import Column, Roles, assign_roles, find_column
 from gecnn.data.decoding import ImageFiles
-from gecnn.data.layouts import FOLDER, NAME, name_groups, name_part, path_splits
+from gecnn.data.layouts import name_groups, name_part, path_splits
 from gecnn.data.locating import Locator
-from gecnn.data.names import TRAIN, split_mentioned, words
+from gecnn.data.names import FOLDER, NAME, NONE, TRAIN, split_mentioned, split_named, words
+from gecnn.data.rows import Rows
 from gecnn.data.sheets import Sheet, open_sheet
 from gecnn.data.table import Table, some
 from gecnn.data.walking import folder_of, is_image_name
 from gecnn.errors import InputError
 
 PATH_WORDS = {"path", "filepath", "file", "filename", "image", "img", "name", "id", "fname", "imageid"}
+PATH_PARTS: dict[str | None, Callable[[str], str]] = {
+    FOLDER: lambda file: folder_of(file).rpartition("/")[2],
+    NAME: name_part,
+}
 
 
 @dataclass(frozen=True)
@@ -27,13 +32,16 @@ class LabelFile:
     others: Sequence[Column]
     locator: Locator
 
-    def locate(self, splits: Sequence[int], settings: Data) -> list[str]:
-        home = self.locator.root if settings.image_dir else self.path.parent
-        return self.locator.locate(self.path, self.images.cells, splits, home)
+    def locate(self, split: int | None, settings: Data) -> list[str]:
+        """Each row's file, or "". Among files of one name, the split and the row's other cells decide."""
 
-    def missing(self, row: int) -> str:
-        place = f"{self.path}, line {self.lines[row]}"
-        return f"{place}: there is no file {self.images.cells[row]!r} in {self.locator.root} (data.image_dir)"
+        def hints(row: int) -> tuple[int, list[str]]:
+            cells = [column.cells[row] for column in self.others]
+            named = (each for cell in cells if (each := split_named(cell)) is not None)
+            return next(named, split or TRAIN), cells
+
+        home = self.locator.root if settings.image_dir else self.path.parent
+        return self.locator.locate(self.path, self.images.cells, hints, home)
 
 
 def open_label_file(path: Path, locator: Locator, settings: Data, by_id: bool) -> LabelFile | None:
@@ -82,7 +90,7 @@ def _image_column(sheet: Sheet, found: Sequence[Column], columns: Sequence[Colum
 def choose_roles(listed: LabelFile, settings: Data, needs_label: bool = True) -> Roles:
     """--label and --group may also point to the files' paths, which `label_table` then reads."""
     heads = {column.head.casefold() for column in listed.others}
-    in_path = {key: "none" for key in ("label", "group") if getattr(settings, key) in {FOLDER, NAME} - heads}
+    in_path = {key: NONE for key in ("label", "group") if getattr(settings, key) in {FOLDER, NAME} - heads}
     needs_label &= "label" not in in_path
     return assign_roles(
         listed.path, listed.others, settings.model_copy(update=in_path), needs_label=needs_label
@@ -92,63 +100,57 @@ def choose_roles(listed: LabelFile, settings: Data, needs_label: bool = True) ->
 def label_table(
     listed: LabelFile, roles: Roles, files: Sequence[str], split: int | None, root: Path, settings: Data
 ) -> Table:
-    """`split` is that of the whole file, if its name gives one. Invalid rows are left to the table's errors."""
-    count, prefix = len(files), f"{root}/"
-    items = [file.removeprefix(prefix) for file in files]
-    parts = {FOLDER: lambda file: os.path.basename(folder_of(file)), NAME: name_part}  # noqa: PTH119
-    labels, groups = roles.labels, roles.groups
-    used = list(roles.used)
-    if labels is None and settings.label in parts:
-        labels = list(map(parts[settings.label], files))
-        used.append(f"labels in each file's {settings.label}")
-    if groups is None and settings.group in parts:
-        groups = list(map(parts[settings.group], files))
-        used.append(f"groups in each file's {settings.group}")
-    elif groups is None and settings.group is None and not settings.legacy:
-        groups = name_groups(items)
-    splits, origins = (
-        roles.splits,
-        {key: f"{value} of {listed.path.name}" for key, value in roles.origins.items()},
-    )
-    if splits is None and split is not None:
-        splits, origins = [split] * count, {split: f"the table {os.path.relpath(listed.path, root)}"}
-    elif splits is None and settings.split is None and not settings.legacy:
-        splits, origins = path_splits(items, settings)
-    errors = {row: f"{listed.path}, line {listed.lines[row]}: {error}" for row, error in roles.errors.items()}
-    errors |= {row: listed.missing(row) for row, file in enumerate(files) if not file}
-    splits, labels = splits or [TRAIN] * count, labels or [""] * count
-    labelled = {split for split, label in zip(splits, labels, strict=True) if label}
+    """`split` is that of the whole file, if its name gives one."""
+    items, rows = [file.removeprefix(f"{root}/") for file in files], Rows()
+    roles = replace(roles, used=list(roles.used), errors=dict(roles.errors))
+    if not roles.labels and (part := PATH_PARTS.get(settings.label)):
+        roles.labels = list(map(part, files))
+        roles.used.append(f"labels in each file's {settings.label}")
+    if not roles.groups and (part := PATH_PARTS.get(settings.group)):
+        roles.groups = list(map(part, files))
+        roles.used.append(f"groups in each file's {settings.group}")
+    elif not roles.groups and not settings.group and not settings.legacy:
+        roles.groups = name_groups(items)
+    if not roles.splits and split is None and not settings.split and not settings.legacy:
+        roles.splits, rows.origins = path_splits(items, settings)
+    for row, file in enumerate(files):
+        if not file:
+            roles.errors[row] = f"there is no file {listed.images.cells[row]!r} in {listed.locator.root}"
+    origin = "" if split is None else f"the table {os.path.relpath(listed.path, root)}"
+    rows.add(items, roles, split or TRAIN, origin, listed.path, listed.lines)
     first: dict[str, int] = {}
-    for row, (file, label) in enumerate(zip(files, labels, strict=True)):
-        if file and not label and splits[row] in labelled:
-            errors[row] = f"{listed.path}, line {listed.lines[row]}: {listed.images.cells[row]} has no label"
-        elif file and labels[other := first.setdefault(file, row)].casefold() != label.casefold():
-            errors[row] = errors[other] = (
-                f"{listed.path}, lines {listed.lines[other]} and {listed.lines[row]}: "
-                f"{listed.images.cells[row]} is both {labels[other]!r} and {label!r}, and an image can have "
-                "only one class"
+    for row, (item, label) in enumerate(zip(items, rows.labels, strict=True)):
+        if (
+            row not in rows.errors
+            and rows.labels[other := first.setdefault(item, row)].casefold() != label.casefold()
+        ):
+            rows.errors[row] = rows.errors[other] = (
+                f"{listed.path}, lines {listed.lines[other]} and {listed.lines[row]}: {item} is both "
+                f"{rows.labels[other]!r} and {label!r}, and an image can have only one class"
             )
-    notes = [
-        f"{listed.path}: {count:,} images, with {', '.join([f'files in column {listed.images}', *used])}"
-    ]
+    layout = ", ".join([f"files in column {listed.images}", *roles.used])
+    notes = [f"{listed.path}: {len(files):,} images, with {layout}"]
     if roles.unused:
         notes.append(f"left out the columns {some(roles.unused, 12)} of {listed.path.name}")
-    table = Table(ImageFiles(files), items, labels, splits, groups or [""] * count, notes, origins)
-    table = table.select([row for row in range(count) if row not in errors])
-    return replace(table, errors=list(dict.fromkeys(errors[row] for row in sorted(errors))))
+    return rows.table(ImageFiles(files), notes)
 
 
 def read_label_file(listed: LabelFile, settings: Data, labelled: bool) -> Table:
+    """A file that is named by itself. Its name only helps to find its images."""
     roles = choose_roles(listed, settings) if labelled else Roles()
-    split = None if roles.splits else split_mentioned(listed.path.stem)
-    files = listed.locate(roles.splits or [split or TRAIN] * len(listed.lines), settings)
+    files = listed.locate(split_mentioned(listed.path.stem), settings)
+    if not any(files):
+        raise InputError(
+            f"{listed.path}, line {listed.lines[0]}: there is no file {listed.images.cells[0]!r} in "
+            f"{listed.locator.root}, nor for any other line; add --set data.image_dir=FOLDER"
+        )
     table = label_table(
-        listed, roles, files, None, listed.path.parent, settings if labelled else Data(legacy=True)
+        listed, roles, files, None, listed.path.parent, settings if labelled else Data(split=NONE, group=NONE)
     )
     if labelled and table.items and not any(table.labels):
         raise InputError(
             f"{listed.path} has paths, but no column of labels. --label {FOLDER} takes each file's folder as "
             f"its class, and --label {NAME} its name without the number"
         )
-    found = table.images.files
-    return replace(table, images=ImageFiles(found, Path(os.path.commonpath(found)) if found else None))
+    folder = os.path.commonpath({folder_of(file) or "/" for file in files if file})
+    return replace(table, images=ImageFiles(table.images.files, Path(folder)))

@@ -1,6 +1,5 @@
 """Finds each image's split, class and group in the names of its folders, or in its own name."""
 
-import os
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -8,6 +7,9 @@ from dataclasses import dataclass
 
 from gecnn.config.experiment import Data
 from gecnn.data.names import (
+    FOLDER,
+    NAME,
+    NONE,
     SPLIT_WORDS,
     TRAIN,
     names_group,
@@ -22,13 +24,13 @@ from gecnn.errors import InputError
 
 Levels = dict[int, str]  # the names of a folder and those above it, by their level from 1
 
-NONE, NAME, FOLDER = "none", "name", "folder"  # values of --label, --split and --group
 CLASS_WORDS = ("train", "valid")  # splits' names that are also the names of ordinary classes
 STORAGE_WORDS = {"images", "image", "imgs", "img", "jpg", "jpeg", "png", "part", "batch", "shard", "chunk"}
 NO_CLASS = re.compile(r"(?i)unknown|unlabell?ed")
 CAMERA_WORDS = {"img", "image", "dsc", "dscn", "dscf", "pxl", "photo", "pic", "screenshot", "frame", "scan"}
 MASK_FOLDERS = {"mask", "masks", "trimaps", "segmentations", "annotations", "labels", "gt", "ground_truth"}
 MASK_NAME = re.compile(r"(?i)(.+?)[-_. ](?:mask|seg|segmentation|gt|superpixels)(?:[-_]?\d+)?")
+GROUPED_NAME = re.compile(r"([^\W\d]+[- ]?)\d+(?=[-_. ])")
 NUMBERED_NAME = re.compile(r"(.+?)[-_. (]+\d+\)?|(\D+)\d+|\d+[-_. ]+(.+)")
 
 
@@ -298,8 +300,6 @@ def _find_groups(
 
 def name_groups(paths: Sequence[str]) -> list[str]:
     """The groups that files' names start with, as person12_virus_3.jpg does."""
-    starts = [
-        match[0] if (match := re.match(r"[^\W\d]+[- ]?\d+", os.path.basename(path))) else "" for path in paths
-    ]
-    kinds = {kind for kind in {start.rstrip("0123456789") for start in starts} if names_group(kind)}
-    return [start * (start.rstrip("0123456789") in kinds) for start in starts] if kinds else [""] * len(paths)
+    starts = [GROUPED_NAME.match(stem_of(path)) for path in paths]
+    kinds = set(filter(names_group, {start[1] for start in starts if start}))
+    return [start[0] if start and start[1] in kinds else "" for start in starts]

@@ -4,7 +4,7 @@ import filecmp
 import os
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -51,8 +51,13 @@ class Locator:
         ]
         return [path for path in found if _normal(stem_of(path)) == stem_of(name)] or found
 
-    def locate(self, table: Path, cells: Sequence[str], splits: Sequence[int], home: Path) -> list[str]:
-        """Each cell's file, or "". Paths start at `home`, unless none of them does."""
+    def locate(
+        self, table: Path, cells: Sequence[str], hints: Callable[[int], tuple[int, list[str]]], home: Path
+    ) -> list[str]:
+        """Each cell's file, or "". Paths start at `home`, unless none of them does.
+
+        `hints` gives a row's split and other cells, which may name the folder of its image.
+        """
         names = [os.path.expanduser(cell.replace("\\", "/")) for cell in cells]  # noqa: PTH111
         sample = names[:: 1 + len(names) // SAMPLED]
         if any(_existing(home, name) for name in sample):
@@ -71,17 +76,16 @@ class Locator:
         inside = os.path.relpath(table.parent, self.root) + "/"
         compared: set[tuple[str, ...]] = set()
 
-        def rank(path: str, split: int) -> tuple[bool, bool, bool, int]:
+        def rank(path: str, split: int, others: list[str]) -> tuple[bool, bool, bool, int]:
             folders = folder_of(path).split("/")
-            named = {split_mentioned(name) for name in folders} - {None}
+            splits = {split_mentioned(name) for name in folders} - {None} or {TRAIN}
             is_mask = any(name.casefold() in MASK_FOLDERS for name in folders)
-            # Where the name is in a folder of each split, the row's split decides.
-            return not is_mask, path.startswith(inside), split in named or (split == TRAIN and not named), 0
+            return not is_mask, path.startswith(inside), split in splits, len({*folders} & {*others})
 
-        def choose(paths: Sequence[str], split: int) -> str:
+        def choose(row: int, paths: Sequence[str]) -> str:
             if paths[1:]:
-                best = max(rank(path, split) for path in paths)
-                paths = [path for path in paths if rank(path, split) == best]
+                ranks = [rank(path, *hints(row)) for path in paths]
+                paths = [path for path, each in zip(paths, ranks, strict=True) if each == max(ranks)]
                 paths = [path for path in paths if hits[folder_of(path)] >= len(cells)] or paths
             if paths[1:] and (folders := tuple(map(folder_of, paths))) not in compared:
                 if not all(
@@ -94,7 +98,7 @@ class Locator:
                 compared.add(folders)
             return f"{self.root}/{paths[0]}" if paths else ""
 
-        return [choose(paths, split) for paths, split in zip(found, splits, strict=True)]
+        return [choose(row, paths) for row, paths in enumerate(found)]
 
 
 def _normal(name: str) -> str:

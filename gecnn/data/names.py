@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 SPLITS = ("train", "validation", "test")
 TRAIN, VALIDATION, TEST = range(3)
+NONE, NAME, FOLDER = "none", "name", "folder"  # values of --label, --split and --group
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), TRAIN),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), VALIDATION),

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from gecnn.data.archives import Array
 from gecnn.data.array_images import ImageArrays
 from gecnn.data.columns import Roles, assign_roles, column_named
 from gecnn.data.names import TRAIN, splits_among
+from gecnn.data.rows import Rows
 from gecnn.data.sheets import Row, Sheet, open_sheet
 from gecnn.data.table import Table, check_count, some
 from gecnn.data.walking import is_image_name
@@ -102,8 +103,7 @@ def read_pixel_sheets(source: Path, sheets: Sequence[PixelSheet], settings: Data
     if sheets[1:] and labelled and len(set(split_of.values())) < 2:
         names = some((each.sheet.path for each in sheets), 8)
         raise InputError(f"{source} is ambiguous: the data set could be any of {names}; name one of them")
-    arrays, notes, origins, errors = [], [], {}, {}
-    items, labels, splits, groups = list[str](), list[str](), list[int](), list[str]()
+    arrays, notes, rows = [], [], Rows()
     for each in sorted(sheets, key=lambda each: split_of.get(each.sheet.path.stem, TRAIN)):
         path, split = each.sheet.path, split_of.get(each.sheet.path.stem)
         if split_of and split is None:
@@ -123,26 +123,7 @@ def read_pixel_sheets(source: Path, sheets: Sequence[PixelSheet], settings: Data
         notes.append(f"{path}: {count:,} images, with {layout}")
         if roles.unused:
             notes.append(f"left out the columns {some(roles.unused, 12)} of {path.name}")
-        errors |= {
-            len(items) + row: f"{path}, line {lines[row]}: {error}" for row, error in roles.errors.items()
-        }
-        origins |= {key: f"{value} of {path.name}" for key, value in roles.origins.items()}
-        if split is not None and not roles.splits:
-            origins[split] = f"the table {path.name}"
-        items += [f"{path.name}:{line}" for line in lines]
-        labels += roles.labels or [""] * count
-        splits += roles.splits or [split or TRAIN] * count
-        groups += roles.groups or [""] * count
-        check_count(source, len(items))
-    has_labels = {split for split, label in zip(splits, labels, strict=True) if label}
-    errors |= {
-        row: f"{items[row]} has no label"
-        for row in range(len(items))
-        if not labels[row] and splits[row] in has_labels
-    }
-    table = Table(
-        ImageArrays(arrays, named_pixels=sheets[0].named), items, labels, splits, groups, notes, origins
-    )
-    return replace(
-        table.select([row for row in range(len(items)) if row not in errors]), errors=list(errors.values())
-    )
+        origin = "" if split is None else f"the table {path.name}"
+        rows.add([f"{path.name}:{line}" for line in lines], roles, split or TRAIN, origin, path, lines)
+        check_count(source, len(rows.items))
+    return rows.table(ImageArrays(arrays, named_pixels=sheets[0].named), notes)

@@ -44,7 +44,7 @@ def expected_sizes(given: Sequence[int]) -> dict[str, int]:
 def assign_splits(
     settings: Data, table: Table, classes: Classes, pictures: Numbers, near: Numbers
 ) -> Assignment:
-    """`pictures` numbers the distinct images in a seeded order, and `near` has the pairs that are near copies."""
+    """`pictures` numbers the distinct images in a seeded order. `near` has pairs of near copies among them."""
     labels, splits = classes.labels, np.array(table.splits)
     copies = _near_copies(pictures, near, labels)
     units = _with_groups(copies, table.groups)

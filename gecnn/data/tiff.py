@@ -29,6 +29,7 @@ def scientific_tiff(stream: BinaryIO, stacks: bool) -> Iterator[Tiff | None]:
         is_stack = stacks and series.kind in DESCRIBED and series.size > page.size
         source: Any = series if is_stack else page
         has_alpha = page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+        has_alpha &= not (stacks and series.kind == "shaped")  # tifffile calls any fourth band alpha
         is_grey = page.photometric in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE)
         has_bands = not has_alpha and (
             (is_grey and page.samplesperpixel > 1) or (stacks and page.extrasamples)
