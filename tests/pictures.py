@@ -5,7 +5,10 @@ from PIL import Image
 from safetensors.numpy import load_file
 
 from gecnn.config.experiment import Data
-from gecnn.data.prepared import SPLITS, read_header
+from gecnn.data.images import read_image
+from gecnn.data.names import SPLITS
+from gecnn.data.prepared import read_header, read_items
+from gecnn.data.preprocessing import Preprocessing
 from gecnn.data.sources import prepare
 
 NAMES = ("bird", "cat", "dog")
@@ -20,6 +23,20 @@ def save(path, pixels, **options):
     path.parent.mkdir(parents=True, exist_ok=True)
     (pixels if isinstance(pixels, Image.Image) else Image.fromarray(pixels)).save(path, **options)
     return path
+
+
+def load_image(path, shape):
+    preprocessing = Preprocessing(height=shape[0], width=shape[1], channels=shape[2])
+    return read_image(str(path), preprocessing.apply, preprocessing.read_options)
+
+
+def smooth(count, side=24, seed=0):
+    """Photo-like colour pictures, with a bright band whose place is the class: the number modulo 3."""
+    coarse = np.random.default_rng(seed).integers(130, size=(count, 6, 6, 3), dtype="u1")
+    images = np.array([Image.fromarray(each).resize((side, side), Image.Resampling.BILINEAR) for each in coarse])
+    for kind in range(3):
+        images[kind::3, kind * side // 5 : (kind + 1) * side // 5] += 120
+    return images
 
 
 def write_folder(root, pattern="{label}/{number}.png", images=COLOUR, labels=LABELS, splits=GIVEN):
@@ -52,6 +69,10 @@ class Prepared:
                 self.arrays[f"{split}_images"], self.arrays[f"{split}_labels"], strict=True
             )
         )
+
+    def where(self):
+        """Each item's split."""
+        return {item: split for split in SPLITS for item in read_items(self.path, split)}
 
     def counts(self, split):
         return np.bincount(self.arrays[f"{split}_labels"], minlength=self.header.classes).tolist()

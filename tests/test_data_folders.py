@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gecnn.data.images import load_image
 from gecnn.errors import InputError
 from tests import jobs
-from tests.pictures import COLOUR, GIVEN, GREY, LABELS, NAMES, Prepared, pairs, save, write_folder
+from tests.pictures import COLOUR, GIVEN, GREY, LABELS, NAMES, Prepared, load_image, pairs, save, write_folder
 from tests.support import gecnn, offline, refused
 
 gpus = jobs.gpus  # a fixture

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from gecnn.data.images import find_images, inspect_image, load_image
+from gecnn.data.images import read_image
+from gecnn.data.table import ReadOptions
+from gecnn.data.walking import walk
 from gecnn.errors import InputError
-from tests.pictures import COLOUR, GREY, save
+from tests.pictures import COLOUR, GREY, load_image, save
 
 PICTURE = Image.fromarray(GREY[0])
 FORMS = {
@@ -62,7 +64,7 @@ def test_a_turned_grey_image_is_upright_in_its_pixels_and_its_size(pixels, suffi
     (exif := Image.Exif())[0x0112] = 6
     path = save(tmp_path / f"turned.{suffix}", np.rot90(pixels), exif=exif)
     assert (load_image(path, (8, 6, 1))[..., 0] == GREY[0]).all()
-    assert inspect_image(path, 4)[0] == (8, 6)
+    assert read_image(str(path), lambda raw: raw.size, ReadOptions(4)) == (8, 6)
 
 
 def test_a_malformed_exif_tag_does_not_keep_an_image_from_being_turned(tmp_path):
@@ -114,4 +116,4 @@ def test_images_are_found_in_order_without_strays_or_circles(tmp_path):
         save(tmp_path / name, GREY[0], format="png")
     (tmp_path / "a/Thumbs.db").touch()
     (tmp_path / "a/up").symlink_to(tmp_path)
-    assert find_images(tmp_path) == [tmp_path / "a/deep/1.jpg", tmp_path / "b/2.PNG"]
+    assert walk(tmp_path).images == ["a/deep/1.jpg", "b/2.PNG"]
