@@ -8,7 +8,7 @@ from gecnn.errors import GecnnError, InputError, Interrupted
 if TYPE_CHECKING:
     from gecnn.api import evolve, load
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["GecnnError", "InputError", "Interrupted", "evolve", "load"]
 
 

@@ -28,7 +28,7 @@ from gecnn.checkpoint import file
 from gecnn.storage import atomic_file
 
 fcntl.flock, file.LOCK_SECONDS, path = lambda *_: None, 0, pathlib.Path(sys.argv[1])
-with file.claim(path), atomic_file(path), atomic_file(file.backup_path(path)):
+with file.lock_checkpoint(path), atomic_file(path), atomic_file(file.backup_path(path)):
     print("writing", flush=True)
     sys.stdin.read()
 """

@@ -72,7 +72,7 @@ def results(trainer, *jobs):
 
 
 def reproducible_part(result):
-    return result.outcome, result.curve, result.test, result.weights
+    return result.outcome, result.curve, result.test, result.weights, result.temperature
 
 
 def in_pieces(setup, job, gpu, plain=False, turns=23):

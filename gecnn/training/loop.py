@@ -62,6 +62,7 @@ class Loop:
         validated = 0 if job.config.with_validation else len(data.validation.labels)
         self.logits = torch.zeros(validated, self.learner.classes, device=slot.device)
         self.curve: list[float] = []  # NaN for an epoch without validation
+        self.temperature = 0.0  # until it is fitted
         self.part = 0  # calls made in this epoch
         self.calls = 0  # calls known to have finished, or to be within the backlog
         self.seconds, self.started = 0.0, time.time()
@@ -80,7 +81,6 @@ class Loop:
         yield None
         validation = None if self.config.with_validation else self._scoring()
         thresholds, reported = dict(job.thresholds), time.monotonic()
-        validated = len(self.curve) < self.config.epochs
         while len(self.curve) < self.config.epochs:
             yield from self._train_epoch(training)
             finite = learner.master.isfinite().all()  # a NaN loss leaves NaN weights for good
@@ -91,6 +91,8 @@ class Loop:
                     job.key, self._result(Outcome.DIVERGED, f"the loss became NaN in epoch {epoch}")
                 )
                 return
+            if validation and epoch == self.config.epochs:
+                self.temperature = fit_temperature(self.logits, self.data.validation.labels)
             if max(self.curve) < thresholds.get(epoch, 0):
                 yield Finished(
                     job.key,
@@ -103,10 +105,6 @@ class Loop:
                 reported = time.monotonic()
                 yield Passed(job.key, epoch)
         result = self._result(Outcome.OK)
-        if validation:
-            if not validated:  # the state was saved after the last epoch
-                yield from self._validate(validation)
-            result = replace(result, temperature=fit_temperature(self.logits, self.data.validation.labels))
         yield Finished(
             job.key, (yield from self._conclude(result)) if job.test or job.keep_weights else result
         )
@@ -169,14 +167,24 @@ class Loop:
     def _result(self, outcome: Outcome, reason: str = "") -> Result:
         curve = () if self.config.with_validation else tuple(self.curve)
         fitness = curve[-1] if curve and outcome is not Outcome.DIVERGED else None
-        timing = self.seconds, self.started, time.time()
-        return Result(outcome, fitness, curve, reason, None, "", *timing, "", self.device.platform)
+        return Result(
+            outcome,
+            fitness,
+            curve,
+            reason,
+            platform=self.device.platform,
+            temperature=self.temperature or None,
+            seconds=self.seconds,
+            started=self.started,
+            ended=time.time(),
+        )
 
     def save(self) -> str:
         """Store the state, and give its file's name."""
         state = {name: standalone(tensor) for name, tensor in self.learner.state().items()}
         state["curve"] = torch.tensor(self.curve, dtype=torch.float64)
         state["place"] = torch.tensor([self.part, self.seconds, self.started], dtype=torch.float64)
+        state["temperature"] = torch.tensor(self.temperature, dtype=torch.float64)
         state["layout"] = self._layout()
         return storage.store(self.folder, "state", safetensors.torch.save(state))
 
@@ -189,7 +197,7 @@ class Loop:
             return None
         self.curve = state["curve"].tolist()
         part, self.seconds, self.started = state["place"].tolist()
-        self.part = int(part)
+        self.part, self.temperature = int(part), float(state.get("temperature", 0))
         return state
 
     def _layout(self) -> Tensor:
