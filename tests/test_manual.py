@@ -32,7 +32,8 @@ WRAPPERS = {
     # Its own --wait looks only every half minute.
     "sbatch": f"""job=$({shutil.which("sbatch")} --parsable "$@") || exit
         while [ -n "$(squeue --noheader --jobs "$job")" ]; do sleep 0.2; done
-        ! scontrol show job "$job" | grep JobState= | grep -v COMPLETED || {{ cat slurm-*.out >&2; exit 1; }}""",
+        ! scontrol show job "$job" | grep JobState= | grep -v COMPLETED ||
+            {{ cat slurm-*.out >&2; exit 1; }}""",
     "make": f'exec {shutil.which("make")} --dry-run -C {shlex.quote(str(ROOT))} "$@" > /dev/null',
 }
 PROGRAM = f"""
@@ -91,6 +92,7 @@ def folder(tmp_path):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)])
 def test_a_pages_commands_and_programs_run(page, folder, request):
     env = {"PATH": f"{folder}/.venv/bin:{os.environ['PATH']}", "GECNN_VENV": f"{folder}/.venv"}
+    env["HYDRA_IFACE"] = "lo"  # this host's name does not resolve in the test's network
     for language, code in [("sh", BEFORE.get(page, "true")), *blocks(page)]:
         command = ["bash", "-ec", code] if language == "sh" else [sys.executable, "-c", PROGRAM, code]
         if re.search(r"^(sbatch|salloc)", code, re.M):
