@@ -1,136 +1,115 @@
-"""Reads a folder with one subfolder per class, with or without folders for the splits."""
+"""Reads a folder of images, with the tables in it that give their labels, splits or groups."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 
-from gecnn.data.collection import TRAIN, Collection, check_count, some, split_named
+from gecnn.config.experiment import Data
+from gecnn.data import sheets
 from gecnn.data.decoding import ImageFiles
-from gecnn.data.images import walk
+from gecnn.data.joining import join
+from gecnn.data.label_files import LabelFile, open_label_file
+from gecnn.data.layouts import Layout, find_masks, read_layout
+from gecnn.data.locating import Locator
+from gecnn.data.names import FOLDER, NAME, NONE, TRAIN
+from gecnn.data.table import Table, some
+from gecnn.data.walking import Tree, folder_of, stem_of
 from gecnn.errors import InputError
 
-Names = tuple[str, ...]  # of an image's folders, then its own
-Entry = tuple[Names, str, int]  # with its label and split
-
-CLASS_WORDS = ("train", "valid")  # splits' names that are also the names of ordinary classes
-DATA_FILES = (".csv", ".tsv", ".npz", ".h5", ".hdf5")
+MOST_TABLES = 30  # in one folder; more are the side files of single images
 
 
-def read_folder(root: Path) -> Collection:
-    images: list[Names] = []
-    strays: list[Names] = []
-    for names, is_image in walk(root):
-        (images if is_image else strays).append(names)
-        check_count(root, len(images))
+def table_files(tree: Tree) -> list[str]:
+    """A competition's sample submission is none: its labels are made up."""
+    paths = [path for path in tree.others if path.lower().endswith(sheets.SUFFIXES)]
+    counts = Counter(map(folder_of, paths))
+    return [
+        path
+        for path in paths
+        if counts[folder_of(path)] <= MOST_TABLES and "submission" not in stem_of(path).lower()
+    ]
+
+
+def read_folder(tree: Tree, settings: Data) -> Table:
+    root = tree.root
+    masks = set() if settings.legacy else find_masks(tree.images)
+    paths = [path for path in tree.images if path not in masks]
+    listed, unread = ([], []) if settings.legacy else _open_label_files(tree, paths, settings)
     try:
-        entries, layout = _understand(root, images)
+        used: list[str] = []
+        if listed:
+            whole = _layout_table(tree, paths, _folder_layout(tree, paths, settings))
+            table, used = join(tree.root, whole, listed, settings)
+        if not used:
+            table = _layout_table(tree, paths, read_layout(str(tree.root), paths, settings))
+        if not table.errors:
+            _check_labels(table, settings)
     except InputError as error:
-        others = [root.joinpath(*names) for names in strays if names[-1].lower().endswith(DATA_FILES)]
-        hint = f". If the data set is a file, name that: {some(others)}" if others else ""
-        raise InputError(f"{error}{hint}") from None
-    notes = [f"{root}: {len(entries):,} images, laid out as {layout}"]
-    if strays:
-        notes.append(f"skipped as hidden or not images: {some(map('/'.join, strays), 5)}")
-    if empty := _empty_folders(root, images, layout.count("/")):
-        notes.append(f"skipped as folders without images: {some(empty, 5)}")
-    files = ["/".join((str(root), *names)) for names, _, _ in entries]  # a Path each would be slow
-    labels, splits = [entry[1] for entry in entries], [entry[2] for entry in entries]
-    return Collection(ImageFiles(files, root), labels, splits, notes)
-
-
-def _understand(root: Path, images: Sequence[Names]) -> tuple[list[Entry], str]:
-    if not images:
-        raise InputError(f"{root} holds no images")
-    depth = 0  # below the folders that only wrap the rest, as an unpacked archive's does
-    while len(tops := _folders(root, images, depth)) == 1 and split_named(*tops) is None:
-        if all(len(names) == depth + 2 for names in images):
-            raise InputError(
-                f"all images are in {root.joinpath(*images[0][:-1])}, so there is only one class; "
-                "put them in one subfolder per class, or list them with their labels in a CSV"
-            )
-        depth += 1
-    top, wrapper = root.joinpath(*images[0][:depth]), "".join(f"{name}/" for name in images[0][:depth])
-    splits = {name: split for name in tops if (split := split_named(name)) is not None}
-    if len(splits) == len(tops):
-        if twins := [name for name in splits if list(splits.values()).count(splits[name]) > 1]:
-            raise InputError(f"the layout of {top} is ambiguous: {some(twins)} are names of one split")
-        entries = [entry for name in tops for entry in _classes(root, tops[name], depth + 1, splits[name])]
-        return entries, f"{wrapper}SPLIT/CLASS/IMAGE"
-    has_folders = any(len(names) > depth + 2 for name in splits for names in tops[name])
-    if len(splits) > 1 or has_folders or any(name.casefold() not in CLASS_WORDS for name in splits):
-        raise InputError(
-            f"the layout of {top} is ambiguous: it has folders named like splits ({some(splits)}) beside "
-            f"others ({some(name for name in tops if name not in splits)}). Its folders must be all classes, "
-            "or all of train, val and test"
-        )
-    inner = {name: split_named(name) for name in {names[depth + 1] for names in images if names[depth + 2 :]}}
-    given = {name: split for name, split in inner.items() if split is not None}
-    if not given:
-        _check_nesting(top, tops, depth)
-        return [(names, names[depth], TRAIN) for names in images], f"{wrapper}CLASS/IMAGE"
-    if outside := [names for names in images if names[depth + 1] not in given]:
-        raise InputError(
-            f"the layout of {top} is ambiguous: some classes have folders named like splits "
-            f"({some(sorted(given))}), but {'/'.join(outside[0])} is in none"
-        )
-    return [(names, names[depth], given[names[depth + 1]]) for names in images], f"{wrapper}CLASS/SPLIT/IMAGE"
-
-
-def _check_nesting(top: Path, tops: Mapping[str, Sequence[Names]], depth: int) -> None:
-    """If all folders have the same subfolders and nothing else, either level could be the classes."""
-    shared, *others = {
-        frozenset(names[depth + 1] if names[depth + 2 :] else "" for names in images)
-        for images in tops.values()
+        raise InputError("; ".join([str(error), *unread[:3]])) from None
+    left_out = {
+        "masks": [path for path in tree.images if path in masks],
+        "images that no table lists": _absent(paths, table.items) if used else [],
+        "hidden, or neither images nor tables of them": [*_absent(tree.others, used), *tree.hidden],
+        "empty folders": tree.empty,
     }
-
-    def numbered(names: Iterable[str]) -> bool:
-        return all(any(map(str.isdigit, name)) for name in names)
-
-    batches = numbered(shared) and not numbered(tops)  # as in cats/2019 and cats/2020
-    if not others and len(shared) > 1 and "" not in shared and not batches:
-        raise InputError(
-            f"the layout of {top} is ambiguous: the classes could be its folders ({some(tops)}) or the "
-            f"subfolders that each has ({some(sorted(shared))}). Call splits train, val and test, "
-            "or list the images with their labels in a CSV"
-        )
+    notes = [
+        f"left out as {kind} ({len(names):,}): {some(names, 5)}" for kind, names in left_out.items() if names
+    ]
+    return replace(table, notes=[*table.notes, *notes, *(f"left out: {error}" for error in unread)])
 
 
-def _classes(root: Path, images: Sequence[Names], depth: int, split: int) -> list[Entry]:
-    folders = _folders(root, images, depth)
-    if len(folders) == 1 and all(split_named(name) == split or name == "images" for name in folders):
-        return _classes(root, images, depth + 1, split)  # as in seg_train/seg_train/forest
-    return [(names, names[depth], split) for names in images]
+def _absent(names: Sequence[str], among: Sequence[str]) -> list[str]:
+    present = set(among)
+    return [name for name in names if name not in present]
 
 
-def _folders(root: Path, images: Sequence[Names], depth: int) -> dict[str, list[Names]]:
-    """The images by their folder at this depth, where none may lie loose."""
-    folders, loose = defaultdict(list), []
-    for names in images:
-        if len(names) > depth + 1:
-            folders[names[depth]].append(names)
-        else:
-            loose.append(names[-1])
-    here = root.joinpath(*images[0][:depth])
-    if loose and folders:
-        raise InputError(
-            f"the layout of {here} is ambiguous: it has images without a class ({some(loose)}) beside "
-            f"folders of images ({some(folders)}). Move them into a class's folder, or away"
-        )
-    if loose:
-        raise InputError(
-            f"{here} has no subfolders, so its images ({some(loose)}) have no class; put them in one "
-            "subfolder per class, list them with their labels in a CSV, or move them away"
-        )
-    return folders
+def _layout_table(tree: Tree, paths: Sequence[str], layout: Layout) -> Table:
+    images = ImageFiles([f"{tree.root}/{path}" for path in paths], tree.root)
+    notes = [f"{tree.root}: {len(paths):,} images, laid out as {layout.pattern}"]
+    return Table(images, paths, layout.labels, layout.splits, layout.groups, notes, layout.origins)
 
 
-def _empty_folders(root: Path, images: Sequence[Names], depth: int) -> list[Path]:
-    """Those that would have been classes or splits."""
-    full = {root.joinpath(*names) for names in {names[:cut] for names in images for cut in range(depth + 1)}}
-    parents = [folder for folder in full if len(folder.relative_to(root).parts) < depth]
-    return sorted(
-        child.relative_to(root)
-        for parent in parents
-        for child in parent.iterdir()
-        if child not in full and child.is_dir() and not child.name.startswith((".", "__"))
+def _check_labels(table: Table, settings: Data) -> None:
+    """A few images without a class, or a whole held-out split of them, are left out later."""
+    first = min(table.splits)
+    loose = [
+        item
+        for item, label, split in zip(table.items, table.labels, table.splits, strict=True)
+        if split == first and not label
+    ]
+    # The folders beside a training folder count as its split, and may be larger than it.
+    has_classes = any(
+        label for label, split in zip(table.labels, table.splits, strict=True) if split == first
     )
+    if not has_classes or (2 * len(loose) > len(table.items) and not table.origins and not settings.label):
+        raise InputError(
+            f"the images in {table.images.folder} have no class ({some(loose)}): they are not in a folder "
+            "for each class, and no table there gives their labels. Name such a table in place of the "
+            f"folder, or add --label {NAME} for the files' names without their numbers, or --label 1 for the "
+            "first level of folders"
+        )
+
+
+def _open_label_files(tree: Tree, paths: Sequence[str], settings: Data) -> tuple[list[LabelFile], list[str]]:
+    """The tables that name this folder's images, and the errors of those that cannot be read."""
+    locator, listed, errors = Locator(tree.root, Tree(tree.root, list(paths))), [], []
+    for path in table_files(tree):
+        try:
+            if found := open_label_file(tree.root / path, locator, settings, by_id=True):
+                listed.append(found)
+        except InputError as error:
+            errors.append(str(error))
+    return listed, errors
+
+
+def _folder_layout(tree: Tree, paths: Sequence[str], settings: Data) -> Layout:
+    """Beside label files, which may settle what the folders leave open. A column's name is not for them."""
+    columns = [
+        key for key in ("label", "split", "group") if getattr(settings, key) not in (FOLDER, NAME, NONE)
+    ]
+    none = [""] * len(paths)
+    try:
+        layout = read_layout(str(tree.root), paths, settings.model_copy(update=dict.fromkeys(columns)))
+    except InputError:
+        return Layout(none, [TRAIN] * len(paths), none, {}, "IMAGE")
+    return layout if len(set(layout.labels) - {""}) > 1 else replace(layout, labels=none)

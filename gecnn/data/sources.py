@@ -5,11 +5,12 @@ from pathlib import Path
 
 from gecnn.config.experiment import Data
 from gecnn.data.cache import Places
-from gecnn.data.collection import Say
+from gecnn.data.origins import describe_origins
 from gecnn.data.own import prepare_own
 from gecnn.data.prepared import read_header
 from gecnn.data.room import check_gpu
 from gecnn.data.standard import SAMPLE, prepare_standard
+from gecnn.data.table import Say
 
 __all__ = ["SAMPLE", "data_folder", "prepare"]
 
@@ -26,7 +27,9 @@ def prepare(settings: Data, data_dir: Path, spare_dir: Path, say: Say, memory: i
     places = Places(data_dir, spare_dir.absolute())
     path = (prepare_own if settings.own else prepare_standard)(settings, places, say, memory)
     header = read_header(path)
-    check_gpu(settings, header.sizes, header.image, memory)
+    check_gpu(settings, header.sizes, header.preprocessing, memory)
     for note in header.notes:
         say(note)
+    if settings.own:
+        say(describe_origins(header.origins))
     return path
