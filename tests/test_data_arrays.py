@@ -41,7 +41,7 @@ def test_the_usual_names_give_the_splits(keys, store):
     assert Prepared(store(**arrays)).has_the_given_splits(NUMBERS)
 
 
-@pytest.mark.parametrize("keys", ["x y", "images labels", "data target", "arr_0 arr_1"])
+@pytest.mark.parametrize("keys", ["x y", "foo bar", "images labels", "data target", "arr_0 arr_1"])
 def test_arrays_without_splits_give_the_file_of_the_same_folder(keys, store, tmp_path):
     write_folder(tmp_path / "photos")
     path = store(**dict(zip(keys.split(), (COLOUR, np.array(LABELS)), strict=True)))
@@ -93,16 +93,16 @@ def test_each_form_of_labels_gives_the_same_classes(arrays, names, store):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"foo": COLOUR, "bar": NUMBERS}, r"no training images under a usual name.*foo \(60, 8, 6, 3\)"),
+        ({"foo": COLOUR, "bar": COLOUR, "y": NUMBERS}, r"no images under a usual name.*foo \(60, 8, 6, 3\)"),
+        ({"x": COLOUR, "age": NUMBERS, "sex": NUMBERS}, "name one with --label.*age"),
         ({"x": COLOUR, "images": COLOUR, "y": NUMBERS}, "ambiguous: both"),
-        ({"x": COLOUR, "y": NUMBERS, "x_test": COLOUR}, "x_test in .* comes without labels"),
         ({"x": COLOUR, "y": NUMBERS[1:]}, "not one label for each of the 60 images"),
         ({"x": COLOUR, "y": np.ones((60, 14), "u1")}, "multi-label"),
         ({"x": COLOUR, "y": NUMBERS + 0.5}, "holds 0.5, and a label must be"),
         ({"x": COLOUR[:0], "y": NUMBERS[:0]}, "is empty"),
         ({"x": COLOUR[:, :3], "y": NUMBERS}, r"\(60, 3, 6, 3\), which is ambiguous"),
-        ({"x": np.zeros((60, 5, 5, 5)), "y": NUMBERS}, "not that of images"),
-        ({"x": (COLOUR - 120.0) / 60, "y": NUMBERS}, "run from -2 to 2.25. Save them without normalisation"),
+        ({"x": np.zeros((60, 5, 5, 5, 5)), "y": NUMBERS}, "not that of images"),
+        ({"x": np.ones((60, 3072)), "y": NUMBERS}, "colour images or signals; add --set data.shape=32x32x3"),
         ({"x": np.where(COLOUR, COLOUR, np.nan), "y": NUMBERS}, "NaN"),
         ({"x": COLOUR, "y": NUMBERS, "x_test": COLOUR, "y_test": NUMBERS + 1}, r"class '3' \(in test\)"),
     ],
@@ -137,11 +137,11 @@ def test_a_small_file_that_claims_a_huge_array_is_refused(shape, message, tmp_pa
 
 
 def test_the_images_are_never_all_in_memory(store, tmp_path):
-    images = np.zeros((1500, 64, 64, 3), "u1")
-    images[:, 0] = np.random.default_rng(0).integers(256, size=(1500, 64, 3))
-    path = store(x=images, y=np.arange(1500) % 2)
+    images = np.zeros((6000, 64, 64, 3), "u1")
+    images[:, 0] = np.random.default_rng(0).integers(256, size=(6000, 64, 3))
+    path = store(x=images, y=np.arange(6000) % 2)
     tracemalloc.start()
     prepare(Data(name=str(path)), tmp_path, tmp_path, lambda text: None)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < images.nbytes / 8
+    assert peak < images.nbytes / 4

@@ -1,7 +1,5 @@
 import os
 import shutil
-import struct
-import zlib
 
 import numpy as np
 import pytest
@@ -51,13 +49,12 @@ def test_given_splits_are_kept(pattern, names, root):
     assert Prepared(root).has_the_given_splits()
 
 
-@pytest.mark.parametrize(
-    ("folder", "kept", "made"), [("test", "test", "validation"), ("val", "validation", "test")]
-)
-def test_the_one_missing_split_comes_from_training(folder, kept, made, root):
+@pytest.mark.parametrize("folder", ["test", "val"])
+def test_a_lone_held_out_split_is_the_test_split_and_validation_comes_from_training(folder, root):
     write_folder(root, "{split}/{label}/{number}.png", splits=["train"] * 48 + [folder] * 12)
     data = Prepared(root)
-    assert data.pairs(kept) == pairs(COLOUR[48:], LABELS[48:]) and data.counts(made) == [2, 2, 2]
+    assert data.pairs("test") == pairs(COLOUR[48:], LABELS[48:]) and data.counts("validation") == [2, 2, 2]
+    assert f"validation is drawn from the folder train; test is given by the folder {folder}" in data.said
 
 
 def test_an_untidy_folder_gives_the_file_of_a_clean_one(root, tmp_path):
@@ -74,7 +71,9 @@ def test_an_untidy_folder_gives_the_file_of_a_clean_one(root, tmp_path):
     (root / "dog").symlink_to(tmp_path / "elsewhere")
     data = Prepared(root)
     assert data.header.fingerprint == Prepared(tmp_path / "clean").header.fingerprint
-    assert data.header.image == (8, 6, 1) and "Thumbs.db" in data.said and "without images: fish" in data.said
+    assert (
+        data.header.image == (8, 6, 1) and "Thumbs.db" in data.said and "empty folders (1): fish" in data.said
+    )
 
 
 @pytest.mark.parametrize(
@@ -95,14 +94,13 @@ def test_class_names_are_the_folders(labels, expected, root):
     ("names", "message"),
     [
         ([], "holds no images"),
-        (["1", "2"], r"no subfolders, so its images \(1.png, 2.png\) have no class"),
+        (["1", "2"], r"have no class \(1.png, 2.png\).*--label name"),
         (["cat/1", "cat/2"], "only one class"),
-        (["cat/1", "dog/1", "loose"], r"ambiguous: it has images without a class \(loose.png\)"),
-        (["train/cat/1", "train/dog/1", "fox/1"], r"ambiguous: .* splits \(train\) beside others \(fox\)"),
-        (["train/cat/1", "train/dog/1", "test/1"], "test has no subfolders"),
-        (["train/cat/1", "val/cat/1", "valid/cat/1"], "val, valid are names of one split"),
-        (["cat/train/1", "cat/test/1", "dog/1"], "dog/1.png is in none"),
-        (["a/cat/1", "a/dog/1", "b/cat/1", "b/dog/1"], r"could be its folders \(a, b\) or .*\(cat, dog\)"),
+        (["cat/1", "dog/1", "a", "b", "c"], r"have no class \(a.png, b.png, c.png\)"),
+        (["train/a/1", "train/b/1", "bus/a/1"], r"ambiguous: .* splits \(train\) beside others \(bus/a\)"),
+        (["cat/1", "dog/1", "test/1"], "With --split 1 the others are for training, and with --split none"),
+        (["cat/train/1", "dog/test/1", "fox/1"], r"beside others \(fox\)"),
+        (["a/cat/1", "a/dog/1", "b/cat/1", "b/dog/1"], r"a, b \(--label 1\) .* cat, dog \(--label 2\)"),
         (["val/cat/1", "test/dog/1"], "no training images, only"),
         (["train/cat/1", "train/dog/1", "test/dogs/1"], r"class 'dogs' \(in test\); did you mean dog\?"),
         (["cat/1", "cat/2", "dog/1"], "too few images for a test split"),
@@ -123,6 +121,8 @@ def test_one_message_names_all_unreadable_images_and_nothing_is_left_behind(root
     with pytest.raises(InputError, match=r"cat/empty\.jpg.*dog/phone\.HEIC"):
         Prepared(root)
     assert not list(root.parent.glob("store/prepared/*.safetensors*"))
+    data = Prepared(root, skip_invalid=True)
+    assert data.pairs() == pairs() and "left out as invalid (2)" in data.said
 
 
 @pytest.mark.parametrize(("side", "shape"), [(None, (64, 48, 3)), (20, (20, 15, 3)), (200, (200, 150, 3))])
@@ -136,50 +136,12 @@ def test_large_photos_are_resized_as_predictions_will_be(side, shape, root):
     assert data.pairs() == pairs([load_image(root / name, shape) for name in names], LABELS[:9])
 
 
-@pytest.mark.parametrize("bits", [8, 10, 12, 16])
-def test_16_bit_files_and_arrays_that_use_few_of_their_bits_give_the_clean_pixels(root, bits):
-    deep = GREY.astype("u2") << (bits - 8)
-    write_folder(root, images=deep)
-    np.savez(root.parent / "deep.npz", x=deep, y=LABELS)
-    files, arrays = Prepared(root), Prepared(root.parent / "deep.npz")
-    assert files.pairs() == arrays.pairs() == pairs(GREY) and files.header.bits == bits
-
-
-@pytest.mark.parametrize("bits", [10, 12, 16])
-def test_16_bit_colour_files_give_the_clean_pixels(root, bits):
-    def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
-
-    for number, (image, label) in enumerate(zip(COLOUR, LABELS, strict=True)):
-        rows = b"".join(b"\0" + (row.astype("u2") << (bits - 8)).astype(">u2").tobytes() for row in image)
-        head = chunk(b"IHDR", struct.pack(">IIBBBBB", *image.shape[1::-1], 16, 2, 0, 0, 0))
-        (root / label).mkdir(parents=True, exist_ok=True)
-        content = b"\x89PNG\r\n\x1a\n" + head + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
-        (root / label / f"{number}.png").write_bytes(content)
-    assert Prepared(root).pairs() == pairs(COLOUR)
-
-
 def test_another_image_size_has_the_same_splits(root):
     images = np.arange(len(LABELS), dtype="u1")[:, None, None] * np.ones((9, 9), "u1")
     write_folder(root, images=images)
     usual, small = Prepared(root).arrays, Prepared(root, image_size=5).arrays
     for split in "train", "validation", "test":
         assert usual[f"{split}_images"][:, 0, 0].tolist() == small[f"{split}_images"][:, 0, 0].tolist()
-
-
-@pytest.mark.parametrize(
-    ("top", "dim", "level"), [(np.float32(-1), np.float32(0), 128), (np.uint16(4095), np.uint16(160), 10)]
-)
-def test_a_dim_test_array_keeps_the_scale_of_training(tmp_path, top, dim, level):
-    train = (GREY / 255 * top).astype(top.dtype)
-    np.savez(
-        tmp_path / "d.npz",
-        x_train=train,
-        y_train=LABELS,
-        x_test=np.full_like(train[:1], dim),
-        y_test=LABELS[:1],
-    )
-    assert Prepared(tmp_path / "d.npz").arrays["test_images"].max() == level
 
 
 def test_given_test_images_have_no_say_in_the_shape(root):

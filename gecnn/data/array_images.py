@@ -13,6 +13,7 @@ from gecnn.data.depth import BYTE, array_ranges
 from gecnn.data.images import LARGE_PIXELS
 from gecnn.data.table import RawImage, ReadOptions, Shape, T
 from gecnn.errors import InputError
+from gecnn.network.layers import shape_text
 
 SEAM = 1.5  # how much the steps between an image's rows differ from those within a row, at least
 
@@ -93,12 +94,11 @@ def image_shape(array: Array, stated: Shape | None) -> Shape:
     """Three axes for one image, of which the shorter of the first and the last has the channels."""
     shape = array.shape[1:]
     if len(shape) == 1:
-        side = math.isqrt(shape[0])
-        shape = stated or ((side, side) if side * side == shape[0] else (1, *shape))
+        shape = stated or (1, *shape)
         if math.prod(shape) != array.shape[1]:
             raise InputError(
-                f"{array} has rows of {array.shape[1]:,} values, which do not fill the shape {shape} "
-                "(data.shape)"
+                f"{array} has rows of {array.shape[1]:,} values, which are not of {shape_text(shape)}; "
+                "add --set data.shape=HEIGHTxWIDTH or data.shape=HEIGHTxWIDTHxCHANNELS"
             )
     if len(shape) == 2:
         shape = (*shape, 1)

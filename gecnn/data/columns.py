@@ -192,8 +192,9 @@ def _infer_label(source: object, columns: Sequence[Column], settings: Data) -> l
         exact = [column for column in columns if column.head.casefold() in LEGACY_LABEL_WORDS]
         named = [column for column in columns if set(words(column.head)) & LEGACY_LABEL_WORDS]
         named = named if _agree(named) else exact
-    elif not named and all(column.numeric for column in varied) and not column_named("x", columns):
-        named = [column for column in varied if column.head.casefold() == "y"]
+    elif not named and (y := column_named("y", varied)):
+        is_coordinate = y.numeric and (column_named("x", columns) or not all(each.numeric for each in varied))
+        named = [] if is_coordinate else [y]
     if not (candidates := named or varied):
         return []
     if _agree(candidates):

@@ -2,7 +2,8 @@
 
 Random projection trees bring similar thumbnails together. Two images are copies if they are much nearer to
 each other than to their other neighbours, and no part of them differs by much. The first condition keeps
-apart the images of a crowded kind, such as the handwritten digit 1, and the second those that differ in a detail.
+apart the images of a crowded kind, such as the handwritten digit 1. The second keeps apart those that differ
+in a detail.
 """
 
 import math
@@ -123,10 +124,10 @@ def _brightness(images: NDArray[Any]) -> Floats:
 
 
 def _shrink(planes: Floats, side: int) -> Floats:
-    """To at most side * side values each, and to at most half of each length."""
+    """To at most side * side values each. Unless a length is very short, it is at least halved."""
     count, height, width = planes.shape
-    rows = max(1, min(side, height // 2))
-    columns = max(1, min(side * side // rows if height < width // 4 else side, width // 2))
+    rows = min(side, max(height // 2, min(height, COARSE)))
+    columns = min(side * side // rows if height < width // 4 else side, max(width // 2, min(width, COARSE)))
     narrow = (planes.reshape(-1, width) @ _filter(width, columns).T).reshape(count, height, columns)
     return _filter(height, rows) @ narrow
 

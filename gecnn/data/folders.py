@@ -31,7 +31,6 @@ def table_files(tree: Tree) -> list[str]:
 
 
 def read_folder(tree: Tree, settings: Data) -> Table:
-    root = tree.root
     masks = set() if settings.legacy else find_masks(tree.images)
     paths = [path for path in tree.images if path not in masks]
     listed, unread = ([], []) if settings.legacy else _open_label_files(tree, paths, settings)
@@ -85,8 +84,8 @@ def _check_labels(table: Table, settings: Data) -> None:
         raise InputError(
             f"the images in {table.images.folder} have no class ({some(loose)}): they are not in a folder "
             "for each class, and no table there gives their labels. Name such a table in place of the "
-            f"folder, or add --label {NAME} for the files' names without their numbers, or --label 1 for the "
-            "first level of folders"
+            f"folder, or add --label {NAME} for the files' names without their numbers, or --label 1 "
+            "--split none for the first level of folders"
         )
 
 

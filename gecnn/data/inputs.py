@@ -48,8 +48,8 @@ def read_inputs(
     split and group. Its given test split is taken, or else all of it, and `say` is told which. The settings'
     name is not used. A source that cannot be understood raises InputError.
     """
-    if settings.shape:
-        preprocessing = preprocessing.model_copy(update={"array_shape": settings.array_shape})
+    shape = settings.array_shape or preprocessing.array_shape or preprocessing.shape[:2]
+    preprocessing = preprocessing.model_copy(update={"array_shape": shape})
     tables = (
         (_test_table(str(path), settings, data_dir, say) for path in paths)
         if labelled

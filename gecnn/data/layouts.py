@@ -177,11 +177,13 @@ def _find_splits(source: str, levels: dict[str, Levels], settings: Data) -> tupl
         outside = [folder for folder, each in levels.items() if each.get(level) not in splits]
         # Under CLASS/SPLIT, a class without such folders must not be taken for something else.
         parents = {each.get(level - 1) for each in levels.values() if each.get(level) in splits}
-        if outside and (others or parents != {None}) and (TRAIN not in splits.values() or len(parents) > 1):
+        is_doubtful = TRAIN not in splits.values() or len(parents) > 1
+        is_lone = len(splits) == 1 and has_subfolders and not all(map(NO_CLASS.fullmatch, others))
+        if outside and (others or parents != {None}) and (is_doubtful or is_lone):
             raise InputError(
                 f"the layout of {source} is ambiguous: it has folders named like splits ({some(splits)}) "
                 f"beside others ({some(filter(None, outside))}). With --split {level} the others are for "
-                f"training, and with --split {NONE} no folder is a split"
+                f"training, and with --split {NONE} no folder is a split. Or name one folder by itself"
             )
         return level, splits
     return 0, {}

@@ -50,7 +50,9 @@ def read_labelled(source: Path, settings: Data) -> Table:
     notes = [*table.notes, *skip_invalid(table.errors, settings)]
     if not all(table.labels):
         unlabelled = [item for item, label in zip(table.items, table.labels, strict=True) if not label]
-        notes.append(f"skipped as unlabelled ({len(unlabelled):,}): {some(unlabelled)}")
+        notes.append(
+            f"skipped as unlabelled, or outside the splits ({len(unlabelled):,}): {some(unlabelled)}"
+        )
         table = table.select([row for row, label in enumerate(table.labels) if label])
     if not table.items:
         raise InputError(f"{source} has no valid image with a label: {some(table.errors or notes, 3, '; ')}")

@@ -44,7 +44,7 @@ def expected_sizes(given: Sequence[int]) -> dict[str, int]:
 def assign_splits(
     settings: Data, table: Table, classes: Classes, pictures: Numbers, near: Numbers
 ) -> Assignment:
-    """`pictures` numbers the distinct images in a seeded order. `near` has pairs of near copies among them."""
+    """`pictures` numbers the distinct images in a seeded order. `near` pairs those that are near copies."""
     labels, splits = classes.labels, np.array(table.splits)
     copies = _near_copies(pictures, near, labels)
     units = _with_groups(copies, table.groups)
@@ -177,20 +177,20 @@ def _draw_groups(missing: Sequence[int], splits: Numbers, units: Numbers, labels
             taken.update(groups.pop(unit))
             destination[unit] = split
 
+    def fits(counts: Counter[int], taken: Counter[int]) -> bool:
+        return all(taken[label] + count <= share * sizes[label] for label, count in counts.items())
+
+    def lowers_error(counts: Counter[int], taken: Counter[int]) -> bool:
+        """The sum, over the classes, of the squared shortfall over the class's size."""
+        return sum(n * (2 * (share - taken[label] / sizes[label]) - n / sizes[label]) for label, n in counts.items()) > 0
+
     for split in missing:
         taken = Counter[int]()
-        for unit, counts in list(groups.items()):
-            if (
-                sum(
-                    n * (2 * (share * sizes[label] - taken[label]) - n) / sizes[label]
-                    for label, n in counts.items()
-                )
-                > 0
-            ):
-                take(unit, split, taken)
-        for unit in sorted(
-            groups, key=lambda unit: groups[unit].total()
-        ):  # for a class with only large groups
+        for is_wanted in fits, lowers_error:
+            for unit in list(groups):
+                if is_wanted(groups[unit], taken):
+                    take(unit, split, taken)
+        for unit in sorted(groups, key=lambda unit: groups[unit].total()):  # for a class of only large groups
             if not all(taken[label] for label in groups[unit]):
                 take(unit, split, taken)
     splits[pool] = destination[units[pool]]
