@@ -18,10 +18,13 @@ from gecnn.runner.output import discard_output
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 # Under a launcher, each rank runs these by itself.
-SOLITARY = {"status", "history", "decode", "data", "check", "report", "predict"}
+SOLITARY = {"status", "history", "decode", "data", "check", "report", "predict", "evaluate"}
 CHECKPOINT = Path("checkpoint.h5")
 Stored = Annotated[Path, Argument(help="The search's HDF5 file.")]
 Checkpoint = Annotated[Path, Option(help="The search's HDF5 file, resumed if it exists.")]
+Model = Annotated[
+    Path, Argument(metavar="MODEL_DIR", help="A folder that `export` or `train --output` wrote.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 DATA = "mnist, fashion-mnist, cifar10, cifar100, or your own folder, CSV, .npz or HDF5 file."
 GRAMMAR = "paper, modern, mobile or a BNF file."
@@ -185,6 +188,9 @@ def train(
     epochs: Epochs = None,
     seed: Seed = None,
     device: Device = None,
+    output: Annotated[
+        Path | None, Option(metavar="DIR", help="Write the model here, as `export` does.")
+    ] = None,
     assignments: Assignments = None,
     as_json: Json = False,
 ) -> None:
@@ -192,7 +198,7 @@ def train(
     options, stop = {"name": data, **locals()}, _listen()
     from gecnn.commands.train import run
 
-    run(" ".join(network), _settings(**options), as_json, stop)
+    run(" ".join(network), _settings(**options), output, as_json, stop)
 
 
 @app.command()
@@ -222,13 +228,37 @@ def export(
 
 @app.command()
 def predict(
-    model: Annotated[Path, Argument(metavar="MODEL_DIR", help="A folder that `gecnn export` wrote.")],
-    images: Annotated[list[Path], Argument(metavar="IMAGE...", help="Image files, or folders of them.")],
+    model: Model,
+    inputs: Annotated[list[Path], Argument(metavar="INPUT...", help="Images, folders, tables or arrays.")],
+    probabilities: Annotated[bool, Option("--probabilities", help="Add a column for each class.")] = False,
+    label: Label = None,
+    split: Split = None,
+    group: Group = None,
+    assignments: Assignments = None,
 ) -> None:
     """Label images, as CSV: path, label, confidence."""
+    options = dict(locals())
     from gecnn.commands.predict import run
 
-    run(model, images)
+    run(model, inputs, _settings(**options), probabilities)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    source: Annotated[str, Argument(metavar="DATA", help=DATA)],
+    label: Label = None,
+    split: Split = None,
+    group: Group = None,
+    data_dir: DataDir = None,
+    assignments: Assignments = None,
+    as_json: Json = False,
+) -> None:
+    """Score a model on a data set's given test split, or else on all of it."""
+    options = dict(locals())
+    from gecnn.commands.evaluate import run
+
+    run(model, source, _settings(**options), as_json)
 
 
 @app.command("data")

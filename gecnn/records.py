@@ -1,6 +1,5 @@
 """What a search records: candidates, retrainings and their results."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -55,15 +54,6 @@ class Result:
     platform: str = ""  # hardware and library versions
     confusion: Confusion = ()  # on the test set
     temperature: float | None = None  # the divisor of the logits that calibrates them on the validation set
-
-    @property
-    def balanced_test(self) -> float | None:
-        """The mean, over the test set's classes, of the share of each that was recognised."""
-        sizes = Counter[int]()
-        for truth, _, count in self.confusion:
-            sizes[truth] += count
-        shares = (count / sizes[truth] for truth, guess, count in self.confusion if truth == guess)
-        return sum(shares) / len(sizes) if sizes else None
 
     @property
     def rank_key(self) -> tuple[int, float]:
@@ -149,6 +139,9 @@ class Record:
     seconds: float = 0.0  # over all resumes
     cutoff: int | None = None  # the evaluations per run at which search.hours ended the search
     preprocessing: Preprocessing | None = None  # None with a fitness function
+    sizes: Mapping[str, int] = field(
+        default_factory=dict
+    )  # the images in use, by split; empty from gecnn 0.2
     origins: Mapping[str, Origin] = field(default_factory=dict)  # of each split; empty from gecnn 0.2
     listing: bytes = field(default=b"", repr=False)  # gzipped CSV of each image's item, label and split
     written_by: str = field(default="", compare=False)  # the versions of the program that saved it

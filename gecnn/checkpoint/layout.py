@@ -145,6 +145,7 @@ def write_record(file: h5py.File, record: Record) -> None:
         seconds=record.seconds,
         cutoff=record.cutoff or 0,
         preprocessing=record.preprocessing.model_dump_json() if record.preprocessing else "",
+        sizes=json.dumps(dict(record.sizes)),
         origins=json.dumps(dict(record.origins)),
     )
     file["listing"] = np.frombuffer(record.listing, np.uint8)
@@ -192,6 +193,7 @@ def read_record(file: h5py.File) -> Record:
         seconds=float(attributes["seconds"]),
         cutoff=int(attributes["cutoff"]) or None,
         preprocessing=_preprocessing(attributes),
+        sizes=json.loads(attributes.get("sizes", "{}")),
         origins={name: Origin(*each) for name, each in json.loads(attributes.get("origins", "{}")).items()},
         listing=file["listing"][()].tobytes() if "listing" in file else b"",
         written_by=attributes["written_by"],

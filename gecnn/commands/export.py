@@ -115,4 +115,7 @@ def _complete(
         runner.say(f"the confidence stays uncalibrated: {error}")
     result, weights = stored or (results[-1], (folder / results[-1].weights).read_bytes())
     temperature = result.temperature or (results[0].temperature if results else None) or temperature
-    return TrainedModel(candidate, experiment.final_epochs, replace(result, temperature=temperature), weights)
+    config = make_job(candidate.network, experiment, None, Stage.FINAL).config
+    return TrainedModel(
+        candidate.network, config, replace(result, temperature=temperature), weights, candidate
+    )

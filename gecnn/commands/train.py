@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from pathlib import Path
 
 from gecnn.cluster.messages import Pool
 from gecnn.cluster.pools import run_with_workers
@@ -9,28 +10,36 @@ from gecnn.cluster.signals import StopSignal
 from gecnn.config.defaults import resolve_recipe
 from gecnn.config.experiment import Settings, make_experiment, override
 from gecnn.errors import InputError
+from gecnn.export.model import TrainedModel, check_output, write_model
 from gecnn.network.reading import read_layers
-from gecnn.records import Outcome
+from gecnn.records import Outcome, Record, Result
+from gecnn.results.intervals import scores_of
 from gecnn.runner.dataset import open_dataset
 from gecnn.runner.jobs import make_job
 from gecnn.runner.progress import Log, NullDisplay
 from gecnn.runner.single import SingleRunner, work_folder
 from gecnn.search.space import check_network
 
-FIELDS = "fitness", "test", "balanced_test", "curve", "seconds", "platform"
 
-
-def run(text: str, settings: Settings, as_json: bool, stop: StopSignal) -> None:
+def run(text: str, settings: Settings, output: Path | None, as_json: bool, stop: StopSignal) -> None:
     def as_master(pool: Pool) -> None:
-        _train(text, settings, as_json, SingleRunner(pool, stop, (NullDisplay() if as_json else Log()).say))
+        _train(
+            text,
+            settings,
+            output,
+            as_json,
+            SingleRunner(pool, stop, (NullDisplay() if as_json else Log()).say),
+        )
 
     run_with_workers(as_master, stop)
 
 
-def _train(text: str, settings: Settings, as_json: bool, runner: SingleRunner) -> None:
+def _train(text: str, settings: Settings, output: Path | None, as_json: bool, runner: SingleRunner) -> None:
     read_layers([text])  # a misspelt layer is told before any data is prepared
     experiment = resolve_recipe(make_experiment(settings), text)
     experiment = override(experiment, {"search.max_flops": experiment.search.limits[1]})  # not a search's
+    if output:
+        check_output(output)
     with work_folder(text, experiment.model_dump(exclude={"cluster"})) as folder:
         worker = runner.choose_worker(experiment)
         dataset = open_dataset(experiment, folder, [worker], runner.stop, runner.say)
@@ -41,11 +50,27 @@ def _train(text: str, settings: Settings, as_json: bool, runner: SingleRunner) -
             raise InputError(f"this network cannot be trained on {experiment.data.name}: {found.reason}")
         runner.say(f"{found.text}: {found.parameters:,} parameters, recipe {experiment.training.recipe}")
         experiment = dataset.resolve(experiment, worker, runner.say)
-        job = replace(make_job(found.text, experiment, dataset), test=True)
+        job = replace(make_job(found.text, experiment, dataset), test=True, keep_weights=bool(output))
         (result,) = runner.run([job], experiment, worker, dataset, folder)
-    if as_json:
-        print(json.dumps({name: getattr(result, name) for name in FIELDS}))
-        return
-    balanced = experiment.training.metric == "balanced"
-    kind, test = ("Balanced accuracy", result.balanced_test) if balanced else ("Accuracy", result.test)
-    print(f"{kind}: validation {result.fitness:.2%}, test {test:.2%} ({result.seconds:.1f} s)")
+        if output:
+            model = TrainedModel(found.text, job.config, result, (folder / result.weights).read_bytes())
+            written = write_model(
+                output, model, dataset.recorded_in(Record(experiment, grammar="", fingerprint=""))
+            )
+            runner.say(written.partition("\n")[0])  # the scores follow
+    print(_as_json(result) if as_json else _as_text(result, experiment.training.metric == "balanced"))
+
+
+def _as_json(result: Result) -> str:
+    accuracy, balanced = scores_of([result])
+    assert balanced
+    scores = {"test": accuracy.value, "test_images": accuracy.images, "test_interval": accuracy.interval}
+    scores |= {"balanced_test": balanced.value, "balanced_test_interval": balanced.interval}
+    return json.dumps(
+        {name: getattr(result, name) for name in ("fitness", "curve", "seconds", "platform")} | scores
+    )
+
+
+def _as_text(result: Result, balanced: bool) -> str:
+    kind, test = "Balanced accuracy" if balanced else "Accuracy", scores_of([result])[balanced]
+    return f"{kind}: validation {result.fitness:.2%}, test {test}, in {result.seconds:.1f} s"

@@ -22,10 +22,11 @@ def write_folder(
     folder: Path, network: Network, standardised: bool, weights: bytes, manifest: Manifest
 ) -> None:
     model = restore(network, safetensors.torch.load(weights), standardised, torch.device("cpu"))
+    scaling = manifest.input.scaling if manifest.input.dtype == "float32" else None
     files = {
         MANIFEST: manifest.model_dump_json(indent=2).encode(),  # first, since it marks the folder as ours
         WEIGHTS: weights,
-        SOURCE: model_source(network, standardised, manifest.classes).encode(),
+        SOURCE: model_source(network, standardised, manifest.classes, scaling).encode(),
         **onnx_files(model, network, {WEIGHTS_KEY: manifest.weights_sha256 or ""}),
     }
     with ExitStack() as renames:  # no file is replaced until all are on the disk

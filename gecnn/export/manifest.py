@@ -1,7 +1,7 @@
 """The names of an exported folder's files, and what its model.json says."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
@@ -19,19 +19,30 @@ class Input(Preprocessing):
     from_files: str
 
 
+class TrainingData(BaseModel):
+    name: str  # without its folders
+    trained_on: dict[str, int | None]  # the splits that the weights learnt from, with their images if known
+    splits: dict[str, str]  # where each split came from
+    reading: dict[str, Any]  # the data settings that say how it was read, such as its label column
+
+
 class Manifest(BaseModel):
     format: Literal[1] = 1
     written_by: str
     network: str
-    run: int
-    index: int
+    run: int | None  # both are None for a network that `train` was given
+    index: int | None
     parameters: int
     flops: int
     epochs: int
     test_accuracy: float | None  # of these very weights, without test-time augmentation
+    test_images: int | None = None
+    test_interval: tuple[float, float] | None = None  # of 95%
     balanced_test_accuracy: float | None
+    balanced_test_interval: tuple[float, float] | None = None
     temperature: Annotated[float, Field(gt=0)] | None = None  # softmax(logits / temperature) is calibrated
-    trained_on: str
+    trained_on: str  # the hardware and software
+    data: TrainingData | None = None
     weights_sha256: str | None = None  # the ONNX file names it too, so a mixture of two exports is noticed
     input: Input
     classes: tuple[str, ...]

@@ -5,18 +5,30 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gecnn import __version__, storage
+from gecnn.config.recipes import RECIPES, TrainConfig
 from gecnn.errors import InputError
-from gecnn.export.manifest import MANIFEST, ONNX, SOURCE, WEIGHTS, Input, Manifest, read_manifest
+from gecnn.export.manifest import (
+    MANIFEST,
+    ONNX,
+    SOURCE,
+    WEIGHTS,
+    Input,
+    Manifest,
+    TrainingData,
+    read_manifest,
+)
 from gecnn.network.assembly import assemble
 from gecnn.records import Candidate, Record, Result
+from gecnn.results.intervals import scores_of
 
 
 @dataclass(frozen=True)
 class TrainedModel:
-    candidate: Candidate
-    epochs: int
+    network: str
+    config: TrainConfig
     result: Result
     weights: bytes
+    candidate: Candidate | None = None
 
 
 def check_output(output: Path) -> None:
@@ -34,29 +46,57 @@ def check_output(output: Path) -> None:
 
 
 def write_model(output: Path, model: TrainedModel, record: Record) -> str:
-    """Gives a line that says what was written."""
+    """Gives the lines that say what was written."""
     from gecnn.export.folder import write_folder  # torch takes seconds to import, and refusals should not
 
-    network, result = assemble([model.candidate.network], record.image, len(record.class_names)), model.result
     assert record.preprocessing
+    network, (accuracy, balanced) = (
+        assemble([model.network], record.image, len(record.class_names)),
+        scores_of([model.result]),
+    )
+    data = _training_data(record, model.config)
     manifest = Manifest(
         written_by=f"gecnn {__version__}",
         network=network.text,
-        run=model.candidate.run,
-        index=model.candidate.index,
+        run=model.candidate.run if model.candidate else None,
+        index=model.candidate.index if model.candidate else None,
         parameters=network.parameters,
         flops=network.flops,
-        epochs=model.epochs,
-        test_accuracy=result.test,
-        balanced_test_accuracy=result.balanced_test,
-        temperature=result.temperature,
-        trained_on=result.platform,
+        epochs=model.config.epochs,
+        test_accuracy=accuracy.value,
+        test_images=accuracy.images,
+        test_interval=accuracy.interval,
+        balanced_test_accuracy=balanced.value if balanced else None,
+        balanced_test_interval=balanced.interval if balanced else None,
+        temperature=model.result.temperature,
+        trained_on=model.result.platform,
+        data=data,
         weights_sha256=hashlib.sha256(model.weights).hexdigest(),
         input=Input(**dict(record.preprocessing), from_files=record.preprocessing.describe()),
         classes=record.class_names,
     )
-    write_folder(output.expanduser(), network, record.experiment.recipe.standardises, model.weights, manifest)
-    scores = f"{result.test:.2%}"
-    if result.balanced_test is not None:
-        scores += f" ({result.balanced_test:.2%} with all classes weighted alike)"
-    return f"wrote {output}: {network.parameters:,} parameters, test accuracy {scores}"
+    write_folder(
+        output.expanduser(), network, RECIPES[model.config.recipe].standardises, model.weights, manifest
+    )
+    splits = " and ".join(data.trained_on).replace("train", "training")
+    lines = [
+        f"wrote {output}: {network.parameters:,} parameters, trained on the {splits} images",
+        f"test accuracy {accuracy}",
+    ]
+    if balanced and record.experiment.training.metric == "balanced":
+        lines.append(f"balanced test accuracy {balanced}")
+    return "\n".join(lines)
+
+
+def _training_data(record: Record, config: TrainConfig) -> TrainingData:
+    settings = record.experiment.data
+    return TrainingData(
+        name=Path(settings.name).name,
+        trained_on={
+            split: record.sizes.get(split) for split in ("train", "validation")[: 1 + config.with_validation]
+        },
+        splits={split: str(origin) for split, origin in record.origins.items()},
+        reading=settings.model_dump(
+            include={"label", "split", "group", "image_column", "shape"}, exclude_none=True
+        ),
+    )

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Iterator, Sequence
 
+from gecnn.data.preprocessing import TAIL_SLOPE, Scaling
 from gecnn.export.manifest import MANIFEST, WEIGHTS
 from gecnn.network.assembly import Network
 from gecnn.network.layers import shape_text
@@ -49,16 +50,32 @@ def load(path: str | Path = Path(__file__).with_name("{weights}")) -> Model:
     model.load_state_dict(load_file(path))
     return model.eval()
 '''
+SCALE = '''
+
+def scale(values: Tensor) -> Tensor:
+    """The model's input, for raw values of (batch, channels, height, width) in the training data's units."""
+    low, high = (
+        torch.tensor(each, dtype=torch.float64, device=values.device)[:, None, None]
+        for each in ({low}, {high})
+    )
+    shares = (values.double() - low) / (high - low)
+    excess = shares - shares.clamp(0, 1)  # outliers are compressed
+    return (shares - excess + excess.sign() * excess.abs().log1p() / {slope}).clamp(-1, 2).float()
+'''
 
 
-def model_source(network: Network, standardised: bool, classes: Sequence[str]) -> str:
+def model_source(
+    network: Network, standardised: bool, classes: Sequence[str], scaling: Scaling | None = None
+) -> str:
+    """`scaling` is that of data which does not have 8 bits."""
     whole, (height, width, channels) = plan(network, standardised), network.input
     shapes, layers = (network.input,) * standardised + network.shapes, []
     for each, before, shape in zip(whole.arguments, (None, *shapes), shapes, strict=False):
         layers += _lines(each, 3 * INDENT)
         layers[-1] += f"  # {shape_text(shape)}" if shape != before else ""
     helpers = dict.fromkeys(each.module for each in _inside(whole) if _is_ours(each))
-    return TEMPLATE.format(
+    scale = SCALE.format(low=list(scaling.low), high=list(scaling.high), slope=TAIL_SLOPE) if scaling else ""
+    source = TEMPLATE.format(
         parameters=network.parameters,
         channels=channels,
         height=height,
@@ -69,6 +86,7 @@ def model_source(network: Network, standardised: bool, classes: Sequence[str]) -
         helpers="\n\n\n".join(inspect.getsource(module).strip() for module in helpers),
         layers="\n".join(layers),
     )
+    return source + scale
 
 
 def _is_ours(plan: ModuleSpec) -> bool:

@@ -9,7 +9,8 @@ from typing import Any
 
 from gecnn.checkpoint.file import load
 from gecnn.records import Candidate, Record, Retraining
-from gecnn.results.summary import current_retrainings, summarise
+from gecnn.results.intervals import Score
+from gecnn.results.summary import current_retrainings, shown_scores, summarise
 from gecnn.search.controller import top_candidates
 
 
@@ -36,6 +37,11 @@ class Study:
     @cached_property
     def summary(self) -> dict[str, Any]:
         return summarise(self.record)
+
+    @property
+    def test_scores(self) -> tuple[Score | None, Score | None]:
+        """The winner's accuracy and balanced accuracy."""
+        return shown_scores(self.summary["test"]) if self.summary["test"] else (None, None)
 
     @property
     def subject(self) -> str:

@@ -5,6 +5,7 @@ from datetime import timedelta
 from typing import Any
 
 from gecnn.config.recipes import RECIPES
+from gecnn.results.summary import shown_scores
 
 STAGES = {
     "search": "searching",
@@ -69,17 +70,20 @@ def _lines(summary: dict[str, Any]) -> Iterator[str]:
     if earlier := summary["earlier_winner"]:
         yield (
             f"\nWinner before the extension, kept until there is a new model: {earlier['run']}:"
-            f"{earlier['index']}, test accuracy {earlier['test']['mean']:.2%}"
+            f"{earlier['index']}, test accuracy {shown_scores(earlier['test'])[0]}"
         )
     if summary["winner"]:
         yield f"\nWinner: {summary['winner']['network']}"
     if test := summary["test"]:
+        accuracy, balanced = shown_scores(test)
         spread = "" if test["deviation"] is None else f", deviation {test['deviation']:.2%}"
         yield (
             f"Test accuracy after {test['epochs']} epochs, {len(test['accuracies'])} of "
             f"{settings['final.retrain']} trainings: mean {test['mean']:.2%}{spread}, best {test['best']:.2%}"
         )
-        if settings["training.metric"] == "balanced" and test["balanced"] is not None:
-            yield f"Balanced test accuracy, which is what fitness measures here: {test['balanced']:.2%}"
+        if accuracy.detail:
+            yield f"  on {accuracy.detail}"
+        if settings["training.metric"] == "balanced" and balanced:
+            yield f"Balanced test accuracy, which is what fitness measures here: {balanced}"
         if paper := summary["paper"]:
             yield f"Lima and Pozo (2019) report: mean {paper['mean']:.2%}, best {paper['best']:.2%}"

@@ -1,7 +1,7 @@
 """The state of a search as plain values, for `status` and the end of `evolve`."""
 
 from collections import Counter
-from statistics import fmean, stdev
+from statistics import stdev
 from typing import Any
 
 from gecnn.checkpoint.layout import PENDING
@@ -11,6 +11,7 @@ from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.network.assembly import assemble, walk
 from gecnn.records import Candidate, Outcome, Record, Retraining, Stage
 from gecnn.results.history import row
+from gecnn.results.intervals import Score, scores_of
 from gecnn.search.controller import mean_fitness, top_candidates
 from gecnn.search.pareto import pareto_front
 
@@ -97,16 +98,29 @@ def _test(record: Record, candidate: Candidate | None) -> dict[str, Any] | None:
     scores = [result.test for result in finals if result.test is not None]
     if not scores:
         return None
-    balanced = [result.balanced_test for result in finals if result.balanced_test is not None]
+    accuracy, balanced = scores_of(finals)
     return {
         "accuracies": scores,
-        "mean": fmean(scores),
+        "mean": accuracy.value,
+        "images": accuracy.images,
+        "interval": accuracy.interval,
         "deviation": stdev(scores) if len(scores) > 1 else None,
         "best": max(scores),
-        "balanced": fmean(balanced) if balanced else None,
+        "balanced": balanced and balanced.value,
+        "balanced_interval": balanced and balanced.interval,
         "epochs": record.experiment.final_epochs,
         "weights": next((result.weights for result in finals if result.weights), None),
     }
+
+
+def shown_scores(test: dict[str, Any]) -> tuple[Score, Score | None]:
+    """The accuracy and the balanced accuracy in a summary's "test"."""
+    balanced = (
+        Score(test["balanced"], test["images"], test["balanced_interval"])
+        if test["balanced_interval"]
+        else None
+    )
+    return Score(test["mean"], test["images"], test["interval"]), balanced
 
 
 def _follows_the_paper(record: Record) -> bool:

@@ -1,7 +1,7 @@
 """Prepares the data of a command, and resolves the settings that depend on it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gecnn.cluster.messages import Setup
@@ -11,6 +11,7 @@ from gecnn.config.defaults import DataProfile, resolve_defaults
 from gecnn.config.experiment import Experiment
 from gecnn.data.prepared import Header, read_header
 from gecnn.data.sources import data_folder, prepare
+from gecnn.records import Record
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,18 @@ class Dataset:
 
     def setup(self, experiment: Experiment, folder: Path) -> Setup:
         return Setup(experiment.cluster, folder, self.path, self.sizes)
+
+    def recorded_in(self, record: Record) -> Record:
+        header = self.header
+        return replace(
+            record,
+            fingerprint=header.fingerprint,
+            image=header.image,
+            class_names=header.class_names,
+            preprocessing=header.preprocessing,
+            sizes=self.sizes,
+            origins=header.origins,
+        )
 
     def resolve(self, experiment: Experiment, worker: Placement, say: Callable[[str], None]) -> Experiment:
         profile = DataProfile(self.header.image, self.sizes["train"], self.header.uneven)

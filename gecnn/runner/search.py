@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from statistics import fmean
 
 import cloudpickle
 
@@ -26,6 +25,7 @@ from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import Tokens
 from gecnn.network.vocabulary import check_vocabulary
 from gecnn.records import Record, Retraining, model_training
+from gecnn.results.intervals import scores_of
 from gecnn.runner.dataset import Dataset, open_dataset
 from gecnn.runner.master import Master
 from gecnn.runner.progress import Display
@@ -71,6 +71,8 @@ def run_search(request: Request, pool: Pool, stop: StopSignal, display: Display)
                 grammar, record.image, dataset.header.classes, *record.experiment.search.limits
             )
             setup = dataset.setup(record.experiment, folder)
+            if record.experiment.recipe.final_uses_validation and record.experiment.final.retrain:
+                display.say("the final model will learn from the training and the validation images")
         with stop.at_once():
             controller = SearchController(record, space)
         scheduler = Scheduler(pool, placements, setup, stop, display.say)
@@ -97,11 +99,11 @@ def run_search(request: Request, pool: Pool, stop: StopSignal, display: Display)
 
 def _replacement(record: Record, replaced: Sequence[Retraining]) -> str:
     def describe(finals: Sequence[Retraining]) -> str:
-        scores = [each.result.test for each in finals if each.result and each.result.test is not None]
-        return f"{finals[0].run}:{finals[0].index} (test accuracy {fmean(scores):.2%})"
+        accuracy, _ = scores_of([each.result for each in finals if each.result])
+        return f"{finals[0].run}:{finals[0].index}, with a test accuracy of {accuracy},"
 
     return (
-        f"the new winner {describe(record.finals)} replaces {describe(replaced)}, whose weights are deleted; "
+        f"the new winner {describe(record.finals)} replaces {describe(replaced)} whose weights are deleted; "
         f"`gecnn export --candidate {replaced[0].run}:{replaced[0].index}` trains them again"
     )
 
@@ -176,13 +178,8 @@ def _with_dataset(
         places["data.name"] = str(Path(experiment.data.name).expanduser().resolve())
     experiment = override(experiment, places)
     return replace(
-        record,
+        dataset.recorded_in(record),
         experiment=experiment if record.fingerprint else dataset.resolve(experiment, worker, display.say),
-        fingerprint=header.fingerprint,
-        image=header.image,
-        class_names=header.class_names,
-        preprocessing=header.preprocessing,
-        origins=header.origins,
         listing=record.listing or compressed_listing(dataset.path, experiment.data),
     )
 
