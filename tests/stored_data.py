@@ -9,7 +9,9 @@ for kind in range(3):
     GREY[kind::3, 4 * kind : 4 * kind + 4] += 127
 LABELS = ["ash", "birch", "cedar"] * 20
 GRAMMAR = "<net> ::= Flatten Dense <units> relu Dense 3\n<units> ::= 4 | 5 | 6 | 7\n"
-OPTIONS = "--grammar tiny.bnf --recipe paper --evaluations 1 --epochs 2 --set final.epochs=20 --set final.reruns=1"
+OPTIONS = (
+    "--grammar tiny.bnf --recipe paper --evaluations 1 --epochs 2 --set final.epochs=20 --set final.reruns=1"
+)
 
 
 def write_images(folder, images, pattern="{label}/{n}.png"):
@@ -21,7 +23,7 @@ def write_images(folder, images, pattern="{label}/{n}.png"):
 
 
 def lone_val(folder):
-    """With near copies, also across the given splits, and an exact copy. It was searched at --image-size 8."""
+    """With near copies, also across the given splits, and an exact copy. Searched at --image-size 8."""
     images = GREY.copy()
     images[24:36], images[3] = GREY[45:57] ^ 1, GREY[57]
     return write_images(folder, images, "{split}/{label}/{n}.png")

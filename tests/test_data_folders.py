@@ -81,6 +81,7 @@ def test_an_untidy_folder_gives_the_file_of_a_clean_one(root, tmp_path):
     [
         (["train", "bus", "car"], ("bus", "car", "train")),
         (["10", "2", "1"], ("1", "2", "10")),
+        (["cat.", "cat", "cat", "\uff43\uff41\uff54", "dog"], ("cat", "dog")),
         (["Cat", "cat", "cat", "A", "a"], ("A", "a", "cat")),
         (["<b>\"x'", os.fsdecode(b"caf\xe9"), "e\u0301"], ("<b>\"x'", "caf\\xe9", "é")),
     ],

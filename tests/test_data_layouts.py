@@ -1,5 +1,6 @@
 """Small data sets, laid out as well-known ones are published."""
 
+import itertools
 import runpy
 
 import numpy as np
@@ -137,6 +138,23 @@ def test_tiny_imagenet_whose_splits_differ_in_layout(root):
     table(root / "val/val_annotations.txt", "", "val_{n}.JPEG\t{label}\t{few}\t{pair}", TEST)
     images(root, "test/images/test_{n}.JPEG", TEST, UNLABELLED)
     assert has_test_split(Prepared(root))
+
+
+@pytest.mark.parametrize(
+    ("train", "test"), list(itertools.permutations(["{label}/{n}", "{label}.{n}", "{n}"], 2))
+)
+def test_each_split_may_have_its_classes_in_folders_in_names_or_in_a_table(train, test, root):
+    for split, pattern, rows in ("train", train, range(48)), ("test", test, TEST):
+        images(root, f"{split}/{pattern}.jpg", rows)
+        if pattern == "{n}":
+            table(root / f"{split}_labels.csv", "id,kind", "{n},{label}", rows)
+    assert has_test_split(Prepared(root))
+
+
+def test_a_list_of_credits_leaves_the_classes_to_the_folders(root):
+    images(root, "{label}/{n}.jpg")
+    table(root / "credits.csv", "file,author", "{label}/{n}.jpg,name{few}", TRAIN)
+    assert Prepared(root).pairs() == pairs()
 
 
 def test_food101_lists_that_only_give_the_splits(root):

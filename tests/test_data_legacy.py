@@ -34,7 +34,10 @@ def test_the_stored_settings_give_the_stored_splits_and_pixels(name, tmp_path):
 
 def test_an_experiment_file_without_the_new_setting_still_resumes():
     record = load(path := STORED / "table.h5")
-    named = make_experiment({key: value for key, value in record.experiment.settings().items() if key != "data.legacy"} | {"search.grammar": None})
+    named = make_experiment(
+        {key: value for key, value in record.experiment.settings().items() if key != "data.legacy"}
+        | {"search.grammar": None}
+    )
     assert resume(path, record, named, {}).experiment.data.legacy
 
 
@@ -54,14 +57,21 @@ def test_a_search_goes_on_lists_its_images_and_exports(tmp_path):
     gecnn("evolve", "--evaluations", 2, "--data", source, "--data-dir", "store", cwd=tmp_path)
     shutil.rmtree(source)
     rows = list(csv.DictReader(io.StringIO(gecnn("data", "checkpoint.h5", "--list", cwd=tmp_path).stdout)))
-    assert len(rows) == 59 and all((row["split"] == "validation") == row["item"].startswith("val/") for row in rows)
+    assert len(rows) == 59 and all(
+        (row["split"] == "validation") == row["item"].startswith("val/") for row in rows
+    )
     gecnn("export", cwd=tmp_path)
     assert json.loads((tmp_path / "model/model.json").read_text())["input"]["height"] == 8
 
 
 def test_an_export_predicts_as_it_did(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    predict.run(STORED / "model", [stored_data.twelve_bits(Path("set"))])
-    now, then = (list(csv.DictReader(io.StringIO(text))) for text in (capsys.readouterr().out, (STORED / "predictions.csv").read_text()))
+    predict.run(STORED / "model", [stored_data.twelve_bits(Path("set"))], {}, with_probabilities=False)
+    now, then = (
+        list(csv.DictReader(io.StringIO(text)))
+        for text in (capsys.readouterr().out, (STORED / "predictions.csv").read_text())
+    )
     assert [(row["path"], row["label"]) for row in now] == [(row["path"], row["label"]) for row in then]
-    assert [float(row["confidence"]) for row in now] == pytest.approx([float(row["confidence"]) for row in then], abs=2e-4)
+    assert [float(row["confidence"]) for row in now] == pytest.approx(
+        [float(row["confidence"]) for row in then], abs=2e-4
+    )

@@ -72,6 +72,13 @@ def test_a_column_may_give_the_splits(head, root):
         ("", "{path},{number}", "all images/0.png,NaN", "line 61: all images/0.png has no label"),
         ("path,kind,split\n", "{path},,{split}", "", "no column of labels"),
         ("path,label,split\n", "{path},{label},{number}", "", "--split split=VALUE .* --split none"),
+        (
+            "path,a,b,c\n",
+            "{path},{hot}",
+            "all images/0.png,n/a,1,0",
+            "line 62: 'n/a' in the column 'a' is not",
+        ),
+        ("gone7,dog\n", "{at},{label}", "", "line 1: there is no file 'gone7'"),
         ("path,label,valid\n", "{path},{label},1", "", "marks most rows"),
         ("path,label,farm_id\n", "{path},{label},{tenth}", "", "'farm_id' .* --group none"),
         ("", "{path},{split}", "", "no column of labels"),
@@ -97,6 +104,10 @@ def test_a_column_is_named_or_numbered_and_the_others_are_said_to_be_left_out(la
 def test_a_misspelt_column_gets_the_choices(root):
     with pytest.raises(InputError, match=r"no column 'speces' for --label; .*did you mean species"):
         Prepared(table(root, "path,species\n", "{path},{label}"), label="speces")
+
+
+def test_one_hot_columns_may_be_headed_by_numbers(root):
+    assert Prepared(table(root, "id,0,1,2\n", "{at},{hot}")).pairs() == pairs(labels=NUMBERS)
 
 
 def test_one_fold_can_be_the_test_split(root):

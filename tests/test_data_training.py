@@ -27,6 +27,8 @@ def test_a_search_learns_from_one_of_13_bands_and_its_export_predicts_raw_values
 def test_a_network_learns_from_signals(tmp_path):
     waves = np.sin(np.arange(400) * (1 + LABELS[:, None]) / 4 + RANDOM.random((300, 1)) * 6)
     np.savez(tmp_path / "waves.npz", x=1e-6 * (waves + RANDOM.normal(0, 0.1, waves.shape)), y=LABELS)
-    network = "Whitening 2x2 same, Conv2D 16 3x3 same, BatchNormalization, Activation relu, GlobalAveragePooling2D, Dense 3"
-    out = gecnn("train", network, "--data", "waves.npz", "--epochs", 6, "--json", "--device", "cpu", cwd=tmp_path)
+    network = "Whitening 2x2 same, Conv2D 16 3x3 same relu, BatchNorm, GlobalAveragePooling2D, Dense 3"
+    out = gecnn(
+        "train", network, "--data", "waves.npz", "--epochs", 6, "--json", "--device", "cpu", cwd=tmp_path
+    )
     assert json.loads(out.stdout)["test"] > 0.9

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from gecnn.config.experiment import Data
 from gecnn.data.archives import MAX_WHOLE_BYTES, Array
 from gecnn.data.array_images import ImageArrays
-from gecnn.data.columns import Column, Roles, assign_roles
+from gecnn.data.columns import Column
 from gecnn.data.names import NONE, SPLIT_WORDS, SPLITS, TEST, TRAIN, words
+from gecnn.data.roles import Roles, assign_roles
 from gecnn.data.rows import Rows
 from gecnn.data.table import Table, check_count, some
 from gecnn.errors import InputError

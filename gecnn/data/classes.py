@@ -25,16 +25,16 @@ class Classes:
     notes: list[str]
 
 
-def class_names(labels: Sequence[str]) -> dict[str, str]:
+def class_names(labels: Sequence[str], legacy: bool = False) -> dict[str, str]:
     """Each label's class, which has the commonest of its spellings."""
     usual: dict[str, str] = {}
     ordered = sorted(Counter(labels).items(), key=lambda item: (-item[1], item[0]))
-    return {label: usual.setdefault(class_key(label), _tidy(label)) for label, _ in ordered}
+    return {label: usual.setdefault(class_key(label, legacy), _tidy(label)) for label, _ in ordered}
 
 
-def number_classes(source: str, table: Table) -> Classes:
+def number_classes(source: str, table: Table, legacy: bool) -> Classes:
     """Numbers keep their order, and other names are sorted."""
-    named, spellings = class_names(table.labels), dict[str, list[str]]()
+    named, spellings = class_names(table.labels, legacy), dict[str, list[str]]()
     for label, name in named.items():
         spellings.setdefault(name, []).append(label)
     pairs = set(zip(table.labels, table.splits, strict=True))
@@ -65,7 +65,9 @@ def _tidy(label: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
-def class_key(label: str) -> str:
+def class_key(label: str, legacy: bool = False) -> str:
     """Equal for the spellings of one class."""
     text = " ".join(_tidy(label).split())
-    return text.casefold() if len(text) >= SHORTEST_WORD else text
+    if len(text) < SHORTEST_WORD:
+        return text
+    return (text if legacy else unicodedata.normalize("NFKC", text).removesuffix(".")).casefold()

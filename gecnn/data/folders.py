@@ -7,9 +7,10 @@ from dataclasses import replace
 from gecnn.config.experiment import Data
 from gecnn.data import sheets
 from gecnn.data.decoding import ImageFiles
+from gecnn.data.file_names import find_masks
 from gecnn.data.joining import join
 from gecnn.data.label_files import LabelFile, open_label_file
-from gecnn.data.layouts import Layout, find_masks, read_layout
+from gecnn.data.layouts import Layout, read_layout
 from gecnn.data.locating import Locator
 from gecnn.data.names import FOLDER, NAME, NONE, TRAIN
 from gecnn.data.table import Table, some

@@ -7,12 +7,15 @@ from itertools import chain
 from pathlib import Path
 
 from gecnn.config.experiment import Data
-from gecnn.data.columns import Column, Roles, column_named, named_labels, same_classes
+from gecnn.data.columns import Column, column_named, same_classes
 from gecnn.data.decoding import ImageFiles
 from gecnn.data.label_files import LabelFile, choose_roles, label_table
 from gecnn.data.names import FOLDER, NAME, NONE, TRAIN, VALIDATION, splits_among, words
+from gecnn.data.roles import Roles, named_labels
 from gecnn.data.table import Table, some
 from gecnn.errors import InputError
+
+CREDIT_WORDS = {"author", "photographer", "license", "licence", "copyright", "source", "url", "camera"}
 
 
 @dataclass(frozen=True)
@@ -132,15 +135,19 @@ def _roles(
         return with_label(min(agreeing, key=lambda column: column.numeric))
     others = [column for column in listed.others if column not in agreeing]
     roles = choose_roles(replace(listed, others=others), settings, needs_label=False)
-    rivals = named_labels(roles.unused) or [
-        each for each in roles.unused if each.repeats and not each.numeric and len(each.values) > 1
-    ]
+    rivals = named_labels(roles.unused) or list(filter(_may_be_labels, roles.unused))
     if rivals and is_varied and not agreeing and not settings.label:
         raise InputError(
             f"{whole.images.folder} is ambiguous: the labels could be its folders, such as {labels[0]} "
             f"(--label {FOLDER}), or in the columns {some(rivals, 8)} of {listed.path.name} (--label COLUMN)"
         )
     return replace(roles, labels=in_folders, used=["labels from their folders", *roles.used])
+
+
+def _may_be_labels(column: Column) -> bool:
+    """Beside class folders, a list of credits is no second set of labels."""
+    is_credit = not column.head or CREDIT_WORDS & set(words(column.head))
+    return column.repeats and len(column.values) > 1 and not column.numeric and not is_credit
 
 
 def _without_repeats(root: Path, tables: Sequence[tuple[Path, Table]]) -> list[tuple[Path, Table]]:

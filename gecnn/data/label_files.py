@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gecnn.config.experiment import Data
-from gecnn.data.columns import Column, Roles, assign_roles, find_column
+from gecnn.data.columns import Column, find_column
 from gecnn.data.decoding import ImageFiles
-from gecnn.data.layouts import name_groups, name_part, path_splits
+from gecnn.data.file_names import name_groups, name_part
+from gecnn.data.layouts import path_splits
 from gecnn.data.locating import Locator
 from gecnn.data.names import FOLDER, NAME, NONE, TRAIN, split_mentioned, split_named, words
+from gecnn.data.roles import Roles, assign_roles
 from gecnn.data.rows import Rows
 from gecnn.data.sheets import Sheet, open_sheet
 from gecnn.data.table import Table, some
@@ -54,7 +56,7 @@ def open_label_file(path: Path, locator: Locator, settings: Data, by_id: bool) -
     def names_image(cell: str) -> bool:
         return is_image_name(cell) or bool(by_id and cell and locator.matches(cell))
 
-    if not (sheet := open_sheet(path, lambda row: any(map(names_image, row)))):
+    if not (sheet := open_sheet(path, lambda row: any(map(names_image, row)), may_fail=by_id)):
         return None
     # An id column names many different images, and a column of classes 0 and 1 only seems to name two.
     named = [
@@ -150,7 +152,7 @@ def read_label_file(listed: LabelFile, settings: Data, labelled: bool) -> Table:
     if labelled and table.items and not any(table.labels):
         raise InputError(
             f"{listed.path} has paths, but no column of labels. --label {FOLDER} takes each file's folder as "
-            f"its class, and --label {NAME} its name without the number"
+            f"its class, and --label {NAME} its name without the number; or name a column with --label"
         )
     folder = os.path.commonpath({folder_of(file) or "/" for file in files if file})
     return replace(table, images=ImageFiles(table.images.files, Path(folder)))

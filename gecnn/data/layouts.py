@@ -1,4 +1,4 @@
-"""Finds each image's split, class and group in the names of its folders, or in its own name."""
+"""Finds each image's split, class and group in the names of its folders."""
 
 import re
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from gecnn.config.experiment import Data
+from gecnn.data.file_names import STORAGE_WORDS, name_groups, name_part, names_hold_classes
 from gecnn.data.names import (
     FOLDER,
     NAME,
@@ -19,19 +20,13 @@ from gecnn.data.names import (
     splits_among,
 )
 from gecnn.data.table import some
-from gecnn.data.walking import folder_of, stem_of
+from gecnn.data.walking import folder_of
 from gecnn.errors import InputError
 
 Levels = dict[int, str]  # the names of a folder and those above it, by their level from 1
 
 CLASS_WORDS = ("train", "valid")  # splits' names that are also the names of ordinary classes
-STORAGE_WORDS = {"images", "image", "imgs", "img", "jpg", "jpeg", "png", "part", "batch", "shard", "chunk"}
 NO_CLASS = re.compile(r"(?i)unknown|unlabell?ed")
-CAMERA_WORDS = {"img", "image", "dsc", "dscn", "dscf", "pxl", "photo", "pic", "screenshot", "frame", "scan"}
-MASK_FOLDERS = {"mask", "masks", "trimaps", "segmentations", "annotations", "labels", "gt", "ground_truth"}
-MASK_NAME = re.compile(r"(?i)(.+?)[-_. ](?:mask|seg|segmentation|gt|superpixels)(?:[-_]?\d+)?")
-GROUPED_NAME = re.compile(r"([^\W\d]+[- ]?)\d+(?=[-_. ])")
-NUMBERED_NAME = re.compile(r"(.+?)[-_. (]+\d+\)?|(\D+)\d+|\d+[-_. ]+(.+)")
 
 
 @dataclass(frozen=True)
@@ -41,35 +36,6 @@ class Layout:
     groups: Sequence[str]
     origins: dict[int, str]
     pattern: str  # such as SPLIT/CLASS/IMAGE
-
-
-def find_masks(paths: Sequence[str]) -> set[str]:
-    """Files named as another with `_mask` added, and those in a folder `masks` beside a folder `images`."""
-    folders = set(map(folder_of, paths))
-    with_images = {
-        parent
-        for parent, _, name in (folder.rpartition("/") for folder in folders)
-        if STORAGE_WORDS & set(plain_words(name))
-    }
-    of_masks = {
-        folder
-        for folder in folders
-        for parts in [folder.split("/")]
-        if any(
-            name.casefold() in MASK_FOLDERS and "/".join(parts[:at]) in with_images
-            for at, name in enumerate(parts)
-        )
-    }
-    named = {path: match[1] for path in paths if (match := MASK_NAME.fullmatch(stem_of(path)))}
-    stems = {(folder_of(path), stem_of(path)) for path in paths} if named else set()
-    masks = {path for path, stem in named.items() if (folder_of(path), stem) in stems}
-    return masks | {path for path in paths if of_masks and folder_of(path) in of_masks}
-
-
-def name_part(path: str) -> str:
-    """The file's name without its number, as `cat` is of cat.12.jpg, cat (12).jpg and 12_cat.jpg."""
-    match = NUMBERED_NAME.fullmatch(stem_of(path))
-    return match[match.lastindex or 0] if match else ""
 
 
 def read_layout(source: str, paths: Sequence[str], settings: Data) -> Layout:
@@ -87,43 +53,71 @@ def read_layout(source: str, paths: Sequence[str], settings: Data) -> Layout:
         for folder, names in levels.items()
         if takes_all or given[folder] is not None
     }
-    split = {folder: TRAIN if given[folder] is None else given[folder] or 0 for folder in levels}
-    first = min(split.values())  # training, if there is any
-    leading = [
-        path for path, folder in zip(paths, folders, strict=True) if folder in rest and split[folder] == first
-    ]
-
-    if settings.label in (None, FOLDER):
-        level_of = _class_levels(source, rest, split, settings)
-        uses_names = not level_of and settings.label is None and _names_hold_classes(leading)
-        if not level_of and not uses_names:  # one class, which is enough to evaluate on
-            level_of = {
-                folder: max(names)
-                for folder, names in rest.items()
-                if names and not _is_storage([names[max(names)]])
-            }
-    else:
-        uses_names = settings.label == NAME
-        level_of = (
-            {} if uses_names else dict.fromkeys(rest, _level(source, "--label", settings.label, levels))
-        )
-    if uses_names:
-        parts, known = map(name_part, paths), {name_part(path).casefold() for path in leading}
-        labels = [
-            part * (folder in rest and part.casefold() in known)
-            for part, folder in zip(parts, folders, strict=True)
-        ]
-    else:
-        label_of = {folder: levels[folder].get(level, "") for folder, level in level_of.items()}
-        labels = [label_of.get(folder, "") for folder in folders]
-
-    class_level = next(iter(level_of.values()), 0)
+    split = {folder: given[folder] or TRAIN for folder in levels}
+    level_of, labels = _find_labels(source, paths, levels, rest, split, settings)
     groups, group_level = _find_groups(source, paths, folders, levels, level_of, settings)
-    roles = {group_level: "GROUP", split_level: "SPLIT", class_level: "CLASS"}
+    roles = {group_level: "GROUP", split_level: "SPLIT", next(iter(level_of.values()), 0): "CLASS"}
     pattern = [roles.get(level, "*") for level in range(1, max(roles) + 1)]
     origins = {split: f"the folder {name}" for name, split in split_of.items()}
-    last = "IMAGE, with the class in its name" if uses_names else "IMAGE"
+    last = "IMAGE" if level_of else "IMAGE, with the class in its name"
     return Layout(labels, [split[folder] for folder in folders], groups, origins, "/".join([*pattern, last]))
+
+
+def _find_labels(
+    source: str,
+    paths: Sequence[str],
+    levels: dict[str, Levels],
+    rest: dict[str, Levels],
+    split: dict[str, int],
+    settings: Data,
+) -> tuple[dict[str, int], list[str]]:
+    """The level of the class for each folder that has one, and each image's label.
+
+    `rest` has the folders that are in use, without the level of the splits.
+    """
+    inside: dict[str, list[str]] = {folder: [] for folder in levels}
+    for path in paths:
+        inside[folder_of(path)].append(path)
+    level_of, in_names = dict[str, int](), set[str]()
+    if settings.label not in (None, FOLDER, NAME):
+        level_of = dict.fromkeys(rest, _level(source, "--label", settings.label, levels))
+    for first in (
+        () if level_of else sorted({split[folder] for folder in rest})
+    ):  # the first split with classes
+        leading = {folder: names for folder, names in rest.items() if split[folder] == first}
+        files = [path for folder in leading for path in inside[folder]]
+        if settings.label != NAME and (level_of := _class_levels(source, rest, leading, settings)):
+            break
+        if settings.label == NAME or (not settings.label and names_hold_classes(files)):
+            in_names = {name_part(path).casefold() for path in files} - {""}
+            level_of = {
+                folder: at
+                for folder in rest.keys() - leading
+                for at, name in rest[folder].items()
+                if name.casefold() in in_names
+            }
+            break
+    else:  # one class is enough to evaluate on
+        last = {folder: max(names) for folder, names in rest.items() if names}
+        level_of = level_of or {
+            folder: at for folder, at in last.items() if _may_be_class(levels[folder][at])
+        }
+    label_of = {folder: levels[folder].get(level, "") for folder, level in level_of.items()}
+    # A held-out split may have in its files' names the classes that another has in its folders.
+    known, earliest = in_names or {label.casefold() for label in label_of.values()}, min(split.values())
+    by_name = {
+        folder
+        for folder in rest.keys() - label_of
+        if in_names
+        or (split[folder] > earliest and all(name_part(path).casefold() in known for path in inside[folder]))
+    }
+
+    def label(path: str) -> str:
+        if (folder := folder_of(path)) in by_name:
+            return part if (part := name_part(path)).casefold() in known else ""
+        return label_of.get(folder, "")
+
+    return level_of, list(map(label, paths))
 
 
 def path_splits(paths: Sequence[str], settings: Data) -> tuple[list[int], dict[int, str]]:
@@ -212,28 +206,30 @@ def _is_storage(names: Collection[str]) -> bool:
     return len(kinds) == 1 and any(word in STORAGE_WORDS or word in SPLIT_WORDS for word in kinds.pop())
 
 
+def _may_be_class(name: str) -> bool:
+    return not _is_storage([name]) and not NO_CLASS.fullmatch(name)
+
+
 def _class_levels(
-    source: str, rest: dict[str, Levels], split: dict[str, int], settings: Data
+    source: str, rest: dict[str, Levels], leading: dict[str, Levels], settings: Data
 ) -> dict[str, int]:
-    """The level of each folder's class. The earliest split shows what the classes are."""
-    first = min(split[folder] for folder in rest)
-    leading = [names for folder, names in rest.items() if split[folder] == first]
-    for level in sorted({level for names in leading for level in names}):
-        classes = dict.fromkeys(names[level] for names in leading if level in names)
+    """The level of each folder's class. The `leading` folders, of one split, show what the classes are."""
+    for level in sorted({level for names in leading.values() for level in names}):
+        classes = dict.fromkeys(names[level] for names in leading.values() if level in names)
         if len(classes) > 1 and (settings.legacy or not _is_storage(classes)):
             break
     else:
         return {}
     if not settings.legacy:
-        _check_nesting(source, leading, level)
+        _check_nesting(source, list(leading.values()), level)
     found, known = {}, {name.casefold() for name in classes}
     for folder, names in rest.items():
         matching = [at for at, name in names.items() if name.casefold() in known]
-        if level in names and (split[folder] == first or level in matching):
+        if level in names and (folder in leading or level in matching):
             found[folder] = level
         elif matching:
             found[folder] = matching[0]
-        elif level in names and not _is_storage([names[level]]) and not NO_CLASS.fullmatch(names[level]):
+        elif level in names and _may_be_class(names[level]):
             found[folder] = level  # a class that training lacks, which is refused by name later
     return found
 
@@ -259,16 +255,6 @@ def _check_nesting(source: str, folders: Sequence[Levels], level: int) -> None:
             f"the layout of {source} is ambiguous: the classes could be the folders {some(children)} "
             f"(--label {level}) or their subfolders {some(sorted(shared))} (--label {below})"
         )
-
-
-def _names_hold_classes(paths: Sequence[str]) -> bool:
-    counts = Counter(map(name_part, paths))
-    return 2 <= len(counts) <= len(paths) / 3 and all(
-        part
-        and not any(map(str.isdigit, part))
-        and not set(plain_words(part)) <= CAMERA_WORDS | SPLIT_WORDS.keys()
-        for part in counts
-    )
 
 
 def _find_groups(
@@ -298,10 +284,3 @@ def _find_groups(
         group_of = {folder: names.get(level, "") for folder, names in levels.items()}
         return [group_of[folder] for folder in folders], level
     return name_groups(paths), 0
-
-
-def name_groups(paths: Sequence[str]) -> list[str]:
-    """The groups that files' names start with, as person12_virus_3.jpg does."""
-    starts = [GROUPED_NAME.match(stem_of(path)) for path in paths]
-    kinds = set(filter(names_group, {start[1] for start in starts if start}))
-    return [start[0] if start and start[1] in kinds else "" for start in starts]

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from gecnn.data.layouts import MASK_FOLDERS
+from gecnn.data.file_names import MASK_FOLDERS
 from gecnn.data.names import TRAIN, plain_words, split_mentioned
 from gecnn.data.table import some
 from gecnn.data.walking import Tree, folder_of, is_image_name, stem_of, walk, without_suffix

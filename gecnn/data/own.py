@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,9 +19,10 @@ from gecnn.data.duplicates import near_copies
 from gecnn.data.legacy import legacy_preprocessing
 from gecnn.data.names import TEST, TRAIN, VALIDATION
 from gecnn.data.prepared import Stream, write_streams
+from gecnn.data.preprocessing import Preprocessing
 from gecnn.data.reading import read_labelled, source_path
 from gecnn.data.room import check_disk, check_gpu
-from gecnn.data.splitting import assign_splits, expected_sizes
+from gecnn.data.splitting import Numbers, assign_splits, expected_sizes
 from gecnn.data.staging import Staged
 from gecnn.data.table import Say, Table, printable
 from gecnn.errors import InputError
@@ -30,7 +32,7 @@ from gecnn.storage import unwritable
 def prepare_own(settings: Data, places: Places, say: Say, memory: int | None) -> Path:
     source = source_path(settings.name)
     table = read_labelled(source, settings)
-    classes = number_classes(settings.name, table)
+    classes = number_classes(settings.name, table, settings.legacy)
     for note in (*table.notes, *classes.notes):
         say(printable(note))
 
@@ -55,59 +57,75 @@ def _write(
     scratch: IO[bytes],
     say: Say,
 ) -> None:
-    shape = fitting.array_shape(table.images, settings)
-    seen = [row for row, split in enumerate(table.splits) if split != TEST]
-    samples = fitting.sample_images(table.images, seen, shape, settings)
-    if all(not each.values.any() and not each.highest for each in samples):
-        raise InputError(f"the images of {settings.name} are all black")
-    usual = (
-        legacy_preprocessing(table, samples, shape, settings)
-        if settings.legacy
-        else fitting.fit_preprocessing(samples, shape)
-    )
+    samples, usual = _survey(table, settings)
     wanted = fitting.resized(usual, samples, settings.image_size)
     check_gpu(settings, expected_sizes(table.splits), wanted, memory)
     check_disk(path.parent, 2 * len(table.items), max(usual, wanted, key=lambda each: each.image_bytes))
 
     # The draw is that of the default size, or a test image at one size might be trained on at another.
-    staged = Staged(table, usual, settings, scratch, say)
-    notes, digests, eight_bit = staged.notes, staged.digests, np.array(staged.eight_bit)
-    if len(staged.rows) < len(table.items):
-        classes = number_classes(settings.name, table := table.select(staged.rows))
-    _, firsts, pictures = np.unique(digests, return_index=True, return_inverse=True)
-    near = np.zeros((0, 2), np.int64)
-    if settings.duplicates == "near" and not settings.legacy:
-        near = near_copies(staged.thumbnails[firsts], lambda rows: staged.load(firsts[rows]))
-    strict = settings.model_copy(update={"skip_invalid": False})
-    if (
-        wanted != usual and wanted.dtype == "uint8"
-    ):  # images that become identical at that size are copies too
-        staged = Staged(table, wanted, strict, scratch, say)
-        if settings.legacy:
-            is_drawn = not {VALIDATION, TEST} <= {*table.splits}
-            pictures = np.unique(
-                _least(digests, staged.digests) if is_drawn else staged.digests, return_inverse=True
-            )[1]
-        else:
-            near = np.concatenate([near, np.column_stack([pictures, _least(pictures, staged.digests)])])
-            near = near[near[:, 0] != near[:, 1]]
+    staged = first = Staged(table, usual, settings, scratch, say)
+    if len(first.rows) < len(table.items):
+        table = table.select(first.rows)
+        classes = number_classes(settings.name, table, settings.legacy)
+    settings = settings.model_copy(update={"skip_invalid": False})  # from here on, the rows are fixed
+    pictures, near = _find_copies(first, settings)
+    if wanted != usual and wanted.dtype == "uint8":
+        staged = Staged(table, wanted, settings, scratch, say)
+        pictures, near = _with_resized_copies(pictures, near, staged, table, settings)
     assignment = assign_splits(settings, table, classes, pictures, near)
 
-    train = np.sort(assignment.rows[TRAIN])
-    if not settings.legacy and (
-        wanted.dtype != "uint8" or (not wanted.scaling and not eight_bit[train].all())
-    ):
-        deep = train[~eight_bit[train]]
-        trained = fitting.sample_images(table.images, (deep if len(deep) else train).tolist(), shape, strict)
-        wanted = fitting.fit_scaling(wanted, trained, bool(eight_bit[np.array(table.splits) != TEST].any()))
+    wanted = _fit_to_training(wanted, table, np.sort(assignment.rows[TRAIN]), first.eight_bit, settings)
     if wanted != staged.preprocessing:
-        staged = Staged(table, wanted, strict, scratch, say)
+        staged = Staged(table, wanted, settings, scratch, say)
     streams = [
         Stream(staged.blocks(rows), classes.labels[rows], [table.items[row] for row in rows])
         for rows in assignment.rows
     ]
-    notes = [*notes, *fitting.describe_fit(wanted, samples), *assignment.notes]
+    notes = [*first.notes, *fitting.describe_fit(wanted, samples), *assignment.notes]
     write_streams(path, streams, wanted, classes.names, assignment.origins, [*map(printable, notes)])
+
+
+def _survey(table: Table, settings: Data) -> tuple[list[fitting.Sample], Preprocessing]:
+    """A sample from outside the given test split, and the preprocessing at the default size."""
+    shape = fitting.array_shape(table.images, settings)
+    seen = [row for row, split in enumerate(table.splits) if split != TEST]
+    samples = fitting.sample_images(table.images, seen, shape, settings)
+    if all(not each.values.any() and not each.highest for each in samples):
+        raise InputError(f"the images of {settings.name} are all black")
+    if settings.legacy:
+        return samples, legacy_preprocessing(table, samples, shape, settings)
+    return samples, fitting.fit_preprocessing(samples, shape)
+
+
+def _find_copies(staged: Staged, settings: Data) -> tuple[Numbers, Numbers]:
+    """A number for each image that only identical ones share, and the pairs of numbers of near copies."""
+    _, firsts, pictures = np.unique(staged.digests, return_index=True, return_inverse=True)
+    if settings.duplicates == "exact" or settings.legacy:
+        return pictures, np.zeros((0, 2), np.int64)
+    return pictures, near_copies(staged.thumbnails[firsts], lambda rows: staged.load(firsts[rows]))
+
+
+def _with_resized_copies(
+    pictures: Numbers, near: Numbers, resized: Staged, table: Table, settings: Data
+) -> tuple[Numbers, Numbers]:
+    """Images that become identical at the size in use are copies too."""
+    least = _least(pictures, resized.digests)
+    if settings.legacy:
+        is_drawn = not {VALIDATION, TEST} <= {*table.splits}
+        return np.unique(least if is_drawn else resized.digests, return_inverse=True)[1], near
+    return pictures, np.concatenate([near, np.column_stack([pictures, least])[pictures != least]])
+
+
+def _fit_to_training(
+    preprocessing: Preprocessing, table: Table, train: Numbers, eight_bit: Sequence[bool], settings: Data
+) -> Preprocessing:
+    """The scaling of the training split, unless all values are 8-bit ones."""
+    deep = [row for row in train.tolist() if not eight_bit[row]]
+    if settings.legacy or (preprocessing.dtype == "uint8" and (preprocessing.scaling or not deep)):
+        return preprocessing
+    samples = fitting.sample_images(table.images, deep or train.tolist(), preprocessing.array_shape, settings)
+    has_eight_bit = any(flag and split != TEST for flag, split in zip(eight_bit, table.splits, strict=True))
+    return fitting.fit_scaling(preprocessing, samples, has_eight_bit)
 
 
 def _stamp(settings: Data, table: Table, classes: Classes) -> object:

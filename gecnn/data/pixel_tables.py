@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from gecnn.config.experiment import Data
 from gecnn.data.archives import Array
 from gecnn.data.array_images import ImageArrays
-from gecnn.data.columns import Roles, assign_roles, column_named
+from gecnn.data.columns import column_named
 from gecnn.data.names import TRAIN, splits_among
+from gecnn.data.roles import Roles, assign_roles
 from gecnn.data.rows import Rows
 from gecnn.data.sheets import Row, Sheet, open_sheet
 from gecnn.data.table import Table, check_count, some

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from gecnn.data.columns import Roles
+from gecnn.data.roles import Roles
 from gecnn.data.table import Images, Table
 
 

@@ -58,26 +58,28 @@ class Sheet:
         ]
 
 
-def open_sheet(path: Path, is_data: Callable[[Row], bool]) -> Sheet | None:
-    """The data starts with the first row that passes the test. Above it may be a header, and titles."""
+def open_sheet(path: Path, is_data: Callable[[Row], bool], may_fail: bool = False) -> Sheet | None:
+    """The data starts with the first row that passes the test. Above it may be a header, and titles.
+
+    If rows of data `may_fail` the test, as the id of a missing image does, those of the same form count too.
+    """
     delimiter = _delimiter(path)
     start = list(islice(_rows(path, delimiter), LOOK_AHEAD))
-    if (first := next((at for at, (_, row) in enumerate(start) if is_data(row)), None)) is None:
+    lines, rows = [line for line, _ in start], [row for _, row in start]
+    if (first := next((at for at, row in enumerate(rows) if is_data(row)), None)) is None:
         return None
-    data = start[first][1]
+    while may_fail and first and any(form := _digits(rows[first])) and _digits(rows[first - 1]) == form:
+        first -= 1
+    widths = [sum(map(bool, row)) for row in rows[: first + 1]]
+    heads: Row = []
+    if first and (max(widths[:-1]) > 1 or widths[-1] == 1):
+        header = max(range(first), key=lambda at: (min(widths[at], widths[-1]), at))
+        heads, first = rows[header], header + 1
+    return Sheet(path, delimiter, heads, lines[first], rows[first:])
 
-    def is_like_data(row: Row) -> bool:  # such as the row of a missing image
-        return any(cell and cell == below for cell, below in zip(row, data, strict=False))
 
-    widest = max((sum(map(bool, row)) for _, row in start[:first]), default=0)
-    above = [
-        at for at in range(first) if sum(map(bool, start[at][1])) == widest and not is_like_data(start[at][1])
-    ]
-    if above and (widest > 1 or sum(map(bool, start[first][1])) == 1):
-        heads, first = start[above[0]][1], above[0] + 1
-    else:
-        heads = []
-    return Sheet(path, delimiter, heads, start[first][0], [row for _, row in start[first:]])
+def _digits(row: Row) -> list[bool]:
+    return [any(map(str.isdigit, cell)) for cell in row]
 
 
 def _delimiter(path: Path) -> str:

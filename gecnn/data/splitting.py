@@ -182,7 +182,13 @@ def _draw_groups(missing: Sequence[int], splits: Numbers, units: Numbers, labels
 
     def lowers_error(counts: Counter[int], taken: Counter[int]) -> bool:
         """The sum, over the classes, of the squared shortfall over the class's size."""
-        return sum(n * (2 * (share - taken[label] / sizes[label]) - n / sizes[label]) for label, n in counts.items()) > 0
+        return (
+            sum(
+                n * (2 * (share - taken[label] / sizes[label]) - n / sizes[label])
+                for label, n in counts.items()
+            )
+            > 0
+        )
 
     for split in missing:
         taken = Counter[int]()
