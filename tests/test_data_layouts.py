@@ -63,6 +63,7 @@ def test_kaggle_ids_with_an_unlabelled_test_folder_and_a_sample_submission(named
     images(root, "train/{n}.jpg")
     images(root, "test/{n}.jpg", range(20), UNLABELLED)
     table(root / "labels.csv", "id,breed", "{n},{label}")
+    table(root / "classes.csv", "id,label", "{number},not_{label}", range(3))
     table(root / "sample_submission.csv", "id,breed", "{n},cat", range(20))
     data = Prepared(root / named, data_dir=root.parent / "store")
     assert data.pairs() == pairs() and (named or "sample_submission.csv" in data.said)

@@ -95,7 +95,8 @@ def _open_label_files(tree: Tree, paths: Sequence[str], settings: Data) -> tuple
     locator, listed, errors = Locator(tree.root, Tree(tree.root, list(paths))), [], []
     for path in table_files(tree):
         try:
-            if found := open_label_file(tree.root / path, locator, settings, by_id=True):
+            found = open_label_file(tree.root / path, locator, settings, by_id=True)
+            if found and not found.names_classes:
                 listed.append(found)
         except InputError as error:
             errors.append(str(error))

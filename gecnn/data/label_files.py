@@ -14,7 +14,7 @@ from gecnn.data.locating import Locator
 from gecnn.data.names import FOLDER, NAME, NONE, TRAIN, split_mentioned, split_named, words
 from gecnn.data.roles import Roles, assign_roles
 from gecnn.data.rows import Rows
-from gecnn.data.sheets import Sheet, open_sheet
+from gecnn.data.sheets import Row, Sheet, open_sheet
 from gecnn.data.table import Table, some
 from gecnn.data.walking import folder_of, is_image_name
 from gecnn.errors import InputError
@@ -33,6 +33,11 @@ class LabelFile:
     images: Column
     others: Sequence[Column]
     locator: Locator
+
+    @property
+    def names_classes(self) -> bool:
+        """Whether it is a list such as `0,cat` and `1,dog`, whose numbers only happen to be images' ids."""
+        return self.images.numeric and bool(self.others) and not any(each.repeats for each in self.others)
 
     def locate(self, split: int | None, settings: Data) -> list[str]:
         """Each row's file, or "". Among files of one name, the split and the row's other cells decide."""
@@ -65,7 +70,11 @@ def open_label_file(path: Path, locator: Locator, settings: Data, by_id: bool) -
     ]
     places = [at + 1 for at, cells in enumerate(named) if any(map(is_image_name, cells))]
     places = places or [at + 1 for at, cells in enumerate(named) if 2 * len(cells) > len(sheet.sample)]
-    if not places:
+
+    def has_image(row: Row) -> bool:  # a heading such as 0 may be an image's id too, but in another column
+        return any(names_image(cell) for at, cell in enumerate(row, 1) if at in places)
+
+    if not (sheet := open_sheet(path, has_image, may_fail=by_id)):
         return None
     lines, columns = sheet.columns()
     images = _image_column(

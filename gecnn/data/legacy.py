@@ -50,6 +50,6 @@ def legacy_preprocessing(
         low, high = robust_range(values)
         levels = 1 + int(255 * (high - low) / white)
         if levels < FEWEST_LEVELS < len(np.unique(values)):
-            raise refuse(f"it reduced the values from {low:g} to {high:g} to about {levels} grey levels")
+            raise refuse(f"it reduced the values from {low:g} to {high:g} to about {levels} of 256 levels")
     channels = 3 if has_colour(samples) else 1
     return Preprocessing(height=height, width=width, channels=channels, bits=bits, array_shape=array_shape)
