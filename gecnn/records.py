@@ -3,11 +3,14 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import TYPE_CHECKING
 
 from gecnn.config.experiment import Experiment
-from gecnn.data.origins import Origin
-from gecnn.data.preprocessing import Preprocessing
 from gecnn.grammar.mapping import Genome
+
+if TYPE_CHECKING:  # `decode` and `check` need neither these nor the libraries that they import
+    from gecnn.data.origins import Origin
+    from gecnn.data.preprocessing import Preprocessing
 
 Thresholds = tuple[tuple[int, float], ...]  # (epoch, the best validation accuracy so far needed to go on)
 Confusion = tuple[tuple[int, int, int], ...]  # (true class, predicted class, images), where there are any
@@ -138,11 +141,11 @@ class Record:
     winner: Candidate | None = None
     seconds: float = 0.0  # over all resumes
     cutoff: int | None = None  # the evaluations per run at which search.hours ended the search
-    preprocessing: Preprocessing | None = None  # None with a fitness function
+    preprocessing: "Preprocessing | None" = None  # None with a fitness function
     sizes: Mapping[str, int] = field(
         default_factory=dict
     )  # the images in use, by split; empty from gecnn 0.2
-    origins: Mapping[str, Origin] = field(default_factory=dict)  # of each split; empty from gecnn 0.2
+    origins: Mapping[str, "Origin"] = field(default_factory=dict)  # of each split; empty from gecnn 0.2
     listing: bytes = field(default=b"", repr=False)  # gzipped CSV of each image's item, label and split
     written_by: str = field(default="", compare=False)  # the versions of the program that saved it
 

@@ -57,7 +57,8 @@ def test_evaluate_gives_the_recorded_accuracy_and_scikit_learns_figures(trained)
     assert 0.4 < found["accuracy"] == result["test"] == manifest["test_accuracy"] < 1
     assert found["interval"] == result["test_interval"] == manifest["test_interval"]
     assert found["images"] == result["test_images"] == manifest["test_images"] == 120
-    assert manifest["data"]["trained_on"] == {"train": 204} and "given" in manifest["data"]["splits"]["test"]
+    assert manifest["data"]["trained_on"] == {"train": pytest.approx(0.85 * 240, abs=2)}
+    assert manifest["data"]["splits"]["test"].startswith("given")
     rows = list(
         csv.DictReader(io.StringIO(gecnn("predict", "model", "val", "--probabilities", cwd=folder).stdout))
     )

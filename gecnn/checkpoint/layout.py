@@ -165,10 +165,8 @@ def _settings(attributes: h5py.AttributeManager) -> Settings:
 
 
 def _preprocessing(attributes: h5py.AttributeManager) -> Preprocessing | None:
-    if not len(attributes["image"]):
-        return None
-    if text := attributes.get("preprocessing"):
-        return Preprocessing.model_validate_json(text)
+    if (text := attributes.get("preprocessing")) is not None or not len(attributes["image"]):
+        return Preprocessing.model_validate_json(text) if text else None
     height, width, channels = attributes["image"].tolist()
     return Preprocessing(height=height, width=width, channels=channels, bits=int(attributes.get("bits", 16)))
 
