@@ -33,7 +33,9 @@ def load_image(path, shape):
 def smooth(count, side=24, seed=0):
     """Photo-like colour pictures, with a bright band whose place is the class: the number modulo 3."""
     coarse = np.random.default_rng(seed).integers(130, size=(count, 6, 6, 3), dtype="u1")
-    images = np.array([Image.fromarray(each).resize((side, side), Image.Resampling.BILINEAR) for each in coarse])
+    images = np.array(
+        [Image.fromarray(each).resize((side, side), Image.Resampling.BILINEAR) for each in coarse]
+    )
     for kind in range(3):
         images[kind::3, kind * side // 5 : (kind + 1) * side // 5] += 120
     return images

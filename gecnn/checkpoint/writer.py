@@ -11,7 +11,7 @@ from gecnn.storage import PARTIAL
 
 SHORTEST_PAUSE = 0.25  # seconds
 PAUSE_PER_SAVE = 4  # so saving takes at most a fifth of the master's time
-LONGEST_PAUSE = 60  # with no news, the hours spent are still worth recording
+LONGEST_PAUSE = 60  # without new results, the hours spent are still worth recording
 
 
 def needed_files(record: Record) -> set[str]:

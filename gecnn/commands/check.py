@@ -6,7 +6,7 @@ from typing import Any
 
 from gecnn.commands.decode import parse_image
 from gecnn.errors import InputError, brief
-from gecnn.grammar.analysis import count_derivations, reach, rule_graph
+from gecnn.grammar.analysis import count_derivations, reachable, rule_graph
 from gecnn.grammar.bnf import load_grammar
 from gecnn.grammar.diagnostics import GrammarError
 from gecnn.grammar.mapping import MAX_EXPANSIONS
@@ -33,7 +33,7 @@ def run(grammar: str, image: str, classes: int, as_json: bool) -> None:
 
 def survey(name: str, image: Shape, classes: int) -> Findings:
     grammar = _checked(name)
-    derivations, reachable = count_derivations(grammar), reach([0], rule_graph(grammar))
+    derivations, used = count_derivations(grammar), reachable([0], rule_graph(grammar))
     # A range inside an alternative is a rule as well, but not one that the user named.
     rules = [(place, rule) for place, rule in enumerate(grammar.rules) if not rule.inline]
     findings = {
@@ -42,7 +42,7 @@ def survey(name: str, image: Shape, classes: int) -> Findings:
         "classes": classes,
         "rules": len(rules),
         "alternatives": sum(len(rule.alternatives) for rule in grammar.rules),
-        "unreachable": [{"rule": r.name, "line": r.line} for place, r in rules if place not in reachable],
+        "unreachable": [{"rule": r.name, "line": r.line} for place, r in rules if place not in used],
         "finite": derivations is not None,
         "derivations": derivations if derivations and derivations < LARGEST else None,
         **census(grammar, image, classes, derivations),

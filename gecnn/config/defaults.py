@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from gecnn.config.experiment import Experiment, Settings, override
-from gecnn.grammar.analysis import reach, rule_graph
+from gecnn.grammar.analysis import reachable, rule_graph
 from gecnn.grammar.bnf import load_grammar
 from gecnn.grammar.rules import Grammar
 from gecnn.network.layers import Shape
@@ -49,7 +49,7 @@ def has_modern_layers(text: str) -> bool:
 
 
 def _terminals(grammar: Grammar) -> Iterable[str]:
-    rules = (grammar.rules[place] for place in reach([0], rule_graph(grammar)))
+    rules = (grammar.rules[place] for place in reachable([0], rule_graph(grammar)))
     return {
         symbol for rule in rules for each in rule.alternatives for symbol in each if isinstance(symbol, str)
     }

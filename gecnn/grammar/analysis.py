@@ -59,7 +59,7 @@ def rule_graph(grammar: Grammar) -> dict[int, list[int]]:
     }
 
 
-def reach(starts: Iterable[Node], edges: Mapping[Node, Iterable[Node]]) -> set[Node]:
+def reachable(starts: Iterable[Node], edges: Mapping[Node, Iterable[Node]]) -> set[Node]:
     """The nodes that are reachable from `starts`, including those."""
     visited, stack = set(), list(starts)
     while stack:
@@ -73,7 +73,7 @@ def count_derivations(grammar: Grammar) -> int | None:
     """How many derivations there are, or None if the limit on expansions cuts some off."""
     uses = rule_graph(grammar)
     try:
-        order = list(TopologicalSorter({index: uses[index] for index in reach([0], uses)}).static_order())
+        order = list(TopologicalSorter({index: uses[index] for index in reachable([0], uses)}).static_order())
     except CycleError:
         return None
     counts: dict[int, int] = {}
@@ -89,28 +89,11 @@ def count_derivations(grammar: Grammar) -> int | None:
 
 def strongly_connected_components(grammar: Grammar) -> list[int]:
     """A label for each rule. Two rules share one if each can lead to the other."""
-    # Kosaraju's algorithm, without recursion, since a chain of rules may pass Python's recursion limit.
-    children = rule_graph(grammar)
-    users = defaultdict(list)
-    finished, visited, stack = [], set(), [(index, False) for index in range(len(children))]
-    while stack:
-        index, done = stack.pop()
-        if done:
-            finished.append(index)
-        elif index not in visited:
-            visited.add(index)
-            stack.append((index, True))
-            for child in children[index]:
-                users[child].append(index)
-                stack.append((child, False))
-    labels: dict[int, int] = {}
-    for root in reversed(finished):
-        reached = [root]
-        while reached:
-            if (index := reached.pop()) not in labels:
-                labels[index] = root
-                reached += users[index]
-    return [labels[index] for index in range(len(children))]
+    from scipy.sparse import coo_array, csgraph  # slow to import, and `decode` does not need it
+
+    edges = [(rule, child) for rule, children in rule_graph(grammar).items() for child in (rule, *children)]
+    matrix = coo_array(([1] * len(edges), tuple(zip(*edges, strict=True))))
+    return list(map(int, csgraph.connected_components(matrix, connection="strong")[1]))
 
 
 def numeric_order(rule: Rule) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from random import Random
 
-from gecnn.grammar.analysis import reach, rule_graph
+from gecnn.grammar.analysis import reachable, rule_graph
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome
 from gecnn.grammar.rules import Grammar
 from gecnn.grammar.trees import TreeMapper
@@ -37,7 +37,7 @@ class Grower(TreeMapper):
         for rule, used in rule_graph(grammar).items():
             for child in used:
                 users[child].append(rule)
-        self.unbounded = reach(
+        self.unbounded = reachable(
             (rule for rule, choices in enumerate(self.recursive_choices) if choices), users
         )
 

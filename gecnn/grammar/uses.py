@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeVar
 
-from gecnn.grammar.analysis import min_cost_derivations, reach
+from gecnn.grammar.analysis import min_cost_derivations, reachable
 from gecnn.grammar.rules import Grammar
 
 State = TypeVar("State", bound=Hashable)
@@ -102,7 +102,7 @@ def unusable(
                     todo |= callers[entry]
                 exits[entry].setdefault(last, set()).update(used)
     edges = {(*entry, last): used for entry in exits for last, used in exits[entry].items()}
-    usable: set[Any] = reach(((0, start, last) for last in exits[0, start] if accepts(last)), edges)
+    usable: set[Any] = reachable(((0, start, last) for last in exits[0, start] if accepts(last)), edges)
     return {
         (rule, choice)
         for rule, choice, alternative in grammar.productions()

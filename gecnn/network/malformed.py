@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import cache, partial
 
 from gecnn.errors import InputError, brief
-from gecnn.grammar.analysis import reach, rule_graph
+from gecnn.grammar.analysis import reachable, rule_graph
 from gecnn.grammar.diagnostics import Diagnostic
 from gecnn.grammar.rules import Grammar
 from gecnn.grammar.uses import Leaf, Production, common_ancestor, shortest_uses, unusable
@@ -118,7 +118,7 @@ def _extend_layer(examples: dict[object, str], layer: str, piece: str) -> str | 
 
 def _misplaced(kinds: Grammar) -> set[Production]:
     """The productions whose layers are in an impossible order. Each terminal is a kind of layer."""
-    used = reach([0], rule_graph(kinds))
+    used = reachable([0], rule_graph(kinds))
     unbalanced = {
         (rule, choice): opened > 0
         for rule, choice, alternative in kinds.productions()

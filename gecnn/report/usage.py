@@ -48,26 +48,26 @@ def training_spans(study: Study) -> list[TrainingSpan]:
             start = max(result.started, result.ended - result.seconds * record.experiment.cluster.slots)
             stage = trial.stage if isinstance(trial, Retraining) else Stage.SEARCH
             found.append(TrainingSpan(result.worker, stage, (start, result.ended)))
-    if not (sittings := _union((stint.span for stint in found), PAUSE)):
+    if not (periods := _union((training.span for training in found), PAUSE)):
         return []
-    clock = np.cumsum([0, *(end - start for start, end in sittings)]).repeat(2)[1:-1]
-    spans = np.interp([stint.span for stint in found], np.ravel(sittings), clock).tolist()
+    clock = np.cumsum([0, *(end - start for start, end in periods)]).repeat(2)[1:-1]
+    spans = np.interp([training.span for training in found], np.ravel(periods), clock).tolist()
     return [
-        stint._replace(span=(start, end))
-        for stint, (start, end) in zip(found, spans, strict=True)
+        training._replace(span=(start, end))
+        for training, (start, end) in zip(found, spans, strict=True)
         if end > start
     ]
 
 
 def _by_worker(trainings: Sequence[TrainingSpan]) -> dict[str, list[Span]]:
     spans: dict[str, list[Span]] = {}
-    for stint in trainings:
-        spans.setdefault(stint.worker, []).append(stint.span)
+    for training in trainings:
+        spans.setdefault(training.worker, []).append(training.span)
     return spans
 
 
 def loads(trainings: Sequence[TrainingSpan]) -> list[Load]:
-    total = max((stint.span[1] for stint in trainings), default=0)
+    total = max((training.span[1] for training in trainings), default=0)
     found = (
         Load(worker, len(spans), sum(end - start for start, end in _union(spans)) / total)
         for worker, spans in _by_worker(trainings).items()
@@ -85,9 +85,9 @@ def _under_way(spans: Sequence[Span], total: float) -> list[float]:
 def usage_chart(trainings: Sequence[TrainingSpan]) -> Chart | None:
     if not trainings:
         return None
-    total = max(stint.span[1] for stint in trainings)
+    total = max(training.span[1] for training in trainings)
     unit, seconds = ("Hours", 3600) if total > 7200 else ("Minutes", 60) if total > 180 else ("Seconds", 1)
-    device = "GPU" if all(" GPU " in stint.worker for stint in trainings) else "Worker"
+    device = "GPU" if all(" GPU " in training.worker for training in trainings) else "Worker"
 
     def view(title: str, spans: dict[Stage, list[Span]]) -> Spec:
         traces: list[Spec] = [

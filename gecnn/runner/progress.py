@@ -56,15 +56,15 @@ class NullDisplay:
 class Log:
     def __init__(self) -> None:
         self.shown = 0.0
-        self.news: tuple[Stage, float | None] | None = None
+        self.state: tuple[Stage, float | None] | None = None
 
     def say(self, text: str) -> None:
         log(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {text}")
 
     def show(self, progress: Progress) -> None:
-        news = progress.stage, progress.best
-        if time.monotonic() - self.shown > (1 if news != self.news else LOG_SECONDS):
-            self.shown, self.news = time.monotonic(), news
+        state = progress.stage, progress.best
+        if time.monotonic() - self.shown > (1 if state != self.state else LOG_SECONDS):
+            self.shown, self.state = time.monotonic(), state
             self.say(str(progress))
 
 

@@ -24,7 +24,7 @@ def cost(flops: int, epochs: int) -> int:
 class Run:
     """Keeps an engine's lanes full. Each lane holds one event: its candidate's next rung, or its end.
 
-    When no lane is free, the event with the earliest predicted time is taken, however long its news
+    When no lane is free, the event with the earliest predicted time is taken, however long its result
     takes to arrive and whatever has arrived before it.
     """
 
@@ -130,7 +130,7 @@ class Run:
         heapq.heappush(self._lanes, (self._time + cost(candidate.flops, rung - epoch), candidate.index, rung))
 
     def _take_event(self) -> bool:
-        """Move the clock to the next event, unless its news has yet to come."""
+        """Move the clock to the next event, unless its result has yet to come."""
         if not self._lanes:
             return False
         time, index, epoch = self._lanes[0]

@@ -24,10 +24,12 @@ def size(network: HasSize, objective: Objective | None) -> int:
 
 def pareto_front(candidates: Iterable[Candidate], objective: Objective) -> list[Candidate]:
     """The finished candidates that are fitter than every other of their size or less, smallest first."""
-    return contenders(candidates, objective, 1)
+    return top_k_by_size(candidates, objective, 1)
 
 
-def contenders(candidates: Iterable[Candidate], objective: Objective | None, top_k: int) -> list[Candidate]:
+def top_k_by_size(
+    candidates: Iterable[Candidate], objective: Objective | None, top_k: int
+) -> list[Candidate]:
     """The finished candidates that are among the `top_k` fittest of their size or less, smallest first."""
     finished = [
         (size(c, objective), -c.result.fitness, c.run, c.index, c)

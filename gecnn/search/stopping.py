@@ -1,4 +1,4 @@
-"""Early stopping: the bars that a candidate must clear, set by how the leaders stood at the same epochs.
+"""Early stopping: the accuracies that a candidate must reach, set by the leaders at the same epochs.
 
 The best networks often start slowly, so a candidate is stopped for a wide gap, and never for its rank.
 """
@@ -8,7 +8,7 @@ from statistics import fmean
 
 from gecnn.config.experiment import Experiment
 from gecnn.records import Candidate, Thresholds
-from gecnn.search.pareto import contenders, size
+from gecnn.search.pareto import size, top_k_by_size
 
 LEADERS = 2
 # (percent of the epochs, the gap allowed there at an accuracy of 50%)
@@ -46,13 +46,13 @@ class Stopping:
 
     def thresholds(self, candidate: Candidate) -> Thresholds:
         """With a second objective, a candidate is held only against leaders that are no larger."""
-        self._contenders = contenders(self._contenders, self.objective, LEADERS)
+        self._contenders = top_k_by_size(self._contenders, self.objective, LEADERS)
         rivals = [c for c in self._contenders if size(c, self.objective) <= size(candidate, self.objective)]
-        curves = [leader.result.curve for leader in contenders(rivals, None, LEADERS) if leader.result]
+        curves = [leader.result.curve for leader in top_k_by_size(rivals, None, LEADERS) if leader.result]
         if len(curves) < LEADERS:
             return ()
         thresholds = (
             (epoch, lower_by_margin(fmean(max(curve[:epoch]) for curve in curves), margin))
             for epoch, margin in self.margins.items()
         )
-        return tuple((epoch, bar) for epoch, bar in thresholds if bar > 0)
+        return tuple((epoch, least) for epoch, least in thresholds if least > 0)

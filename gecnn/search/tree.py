@@ -16,7 +16,7 @@ from gecnn.records import Candidate, Outcome
 from gecnn.search.engine import Child
 from gecnn.search.features import FeatureExtractor, Features
 from gecnn.search.operators import crossover, mutate
-from gecnn.search.pareto import Objective, contenders, pareto_front, size
+from gecnn.search.pareto import Objective, pareto_front, size, top_k_by_size
 from gecnn.search.sampling import MAX_INIT_DEPTH, RandomEngine
 from gecnn.search.space import Phenotype, Space, express
 from gecnn.search.surrogate import Surrogate, one_thread
@@ -66,7 +66,9 @@ class TreeEngine(RandomEngine):
     def breed(self, index: int, rng: Random) -> Child | None:
         if index < len(self.start):
             return Child(self.start[index], operators="start")
-        self._contenders = contenders(self._contenders + self.results[self._merged :], self.objective, BEST)
+        self._contenders = top_k_by_size(
+            self._contenders + self.results[self._merged :], self.objective, BEST
+        )
         self._merged = len(self.results)
         if self._contenders and len(self.results) >= MIN_RESULTS:
             with one_thread():
@@ -81,7 +83,7 @@ class TreeEngine(RandomEngine):
             front = pareto_front(best, self.objective)
             position = rng.randrange(len(front))
             limit, front = size(front[position], self.objective), front[max(position - 1, 0) :]
-            best = contenders((c for c in best if size(c, self.objective) <= limit), None, BEST)
+            best = top_k_by_size((c for c in best if size(c, self.objective) <= limit), None, BEST)
         known = {c.index: c for c in best + self.results[-LATEST:]}.values()
         observed = [self._known(c.genome) for c in known]
         pending = [self._known(c.genome) for c in list(self.pending.values())[-PENDING:]]

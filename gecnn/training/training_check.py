@@ -94,7 +94,7 @@ def _trial(device: Device, recipe: str, text: str, seed: int) -> Trial:
 
 
 def _train(trial: Trial, device: Device, slot: Slot) -> Logits:
-    """By the sweeps that a search uses."""
+    """By the batch runners that a search uses."""
     slot.clear()
     split, generator = trial.split, trial.generator()
     settings, statistics = SETTINGS[trial.recipe], Statistics(split.images)
