@@ -10,6 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from gecnn.config.experiment import Data
 from gecnn.data import fitting
@@ -39,7 +40,8 @@ def prepare_own(settings: Data, places: Places, say: Say, memory: int | None) ->
     def write(path: Path) -> None:
         say(f"preparing {settings.name}")
         try:
-            with tempfile.TemporaryFile(dir=path.parent) as scratch:
+            # The matrices are small, and BLAS's threads would spend longer waiting than working.
+            with tempfile.TemporaryFile(dir=path.parent) as scratch, threadpool_limits(1):
                 _write(path, table, classes, settings, memory, scratch, say)
         except OSError as error:
             raise unwritable(path, error) from error

@@ -99,9 +99,11 @@ class Preprocessing(BaseModel):
         return conform(pixels, self.shape).astype(self.dtype, copy=False)
 
     def _scale(self, values: NDArray[Any], scaling: Scaling) -> NDArray[Any]:
+        if self.dtype == "uint8":  # with one range for all channels
+            levels = np.subtract(values, scaling.low[0], dtype=np.float64)
+            levels *= 255 / (scaling.high[0] - scaling.low[0])
+            return np.asarray(np.minimum(np.maximum(np.rint(levels), 0), 255), np.uint8)
         low, high = np.array(scaling.low), np.array(scaling.high)
-        if self.dtype == "uint8":
-            return np.asarray(np.rint((values - low) * (255 / (high - low))).clip(0, 255), np.uint8)
         shares = (_match_channels(values, self.channels) - low) / (high - low)
         excess = shares - (inside := shares.clip(0, 1))
         shares = (inside + np.copysign(np.log1p(np.abs(excess)), excess) / TAIL_SLOPE).clip(-1, 2)
