@@ -195,3 +195,8 @@ def test_a_data_folder_that_takes_no_prepared_file_leaves_it_to_the_spare_one(tm
     write_mnist(tmp_path)
     (tmp_path / "prepared").touch()
     assert prepared("mnist", tmp_path).parent == tmp_path / "spare"
+
+
+def test_a_standard_set_has_no_columns_to_choose(tmp_path):
+    with pytest.raises(InputError, match="fixed labels and splits; leave out --label"):
+        prepared("fashion-sample", tmp_path, group="patient")

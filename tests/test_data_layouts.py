@@ -220,13 +220,44 @@ def test_ids_that_are_in_two_folders_are_a_choice(root):
     assert Prepared(root / "labels.csv", image_dir="raw").pairs() == pairs()
 
 
-def test_masks_are_no_images_of_a_class_but_a_class_may_be_called_mask(root, tmp_path):
-    images(root, "{label}/images/{n}.png")
-    images(root, "{label}/masks/{n}.png", source=UNLABELLED)
+@pytest.mark.parametrize(
+    ("pictures", "masks"),
+    [
+        ("{label}/images/{n}", "{label}/masks/{n}"),
+        ("images/{label}/{n}", "masks/{label}/{n}"),
+        ("{label}/{n}", "masks/{n}_mask"),
+    ],
+)
+def test_masks_are_no_images_of_a_class(pictures, masks, root):
+    images(root, pictures + ".png")
+    images(root, masks + ".png", source=UNLABELLED)
     assert Prepared(root).pairs() == pairs()
-    labels = ["mask", "no_mask"] * 30
-    write_folder(tmp_path / "faces", "{label}/{number}_mask.png", labels=labels)
-    assert Prepared(tmp_path / "faces").pairs() == pairs(labels=labels)
+
+
+def test_a_class_may_be_called_mask(root):
+    for n in EVERY:
+        save(root / ("mask", "no_mask")[n % 2] / f"{n // 2}.png", COLOUR[n])
+    assert Prepared(root).pairs() == pairs(labels=["mask", "no_mask"] * 30)
+
+
+@pytest.mark.parametrize("lists", [{"train": range(48), "test": TEST}, {"test": TEST}])
+def test_one_table_gives_the_labels_and_lists_give_the_splits(lists, root):
+    images(root, "img/{n}.png")
+    table(root / "labels.csv", "file,kind", "{n}.png,{label}")
+    for name, rows in lists.items():
+        table(root / f"{name}.txt", "", "{n}.png", rows)
+    assert has_test_split(Prepared(root))
+
+
+def test_gtsrb_whose_third_table_lists_the_signs_drawings(root):
+    for name, rows, source in (
+        ("Train", range(48), COLOUR),
+        ("Test", TEST, COLOUR),
+        ("Meta", range(3), UNLABELLED),
+    ):
+        images(root, name + "/{n}.png", rows, source)
+        table(root / f"{name}.csv", "Width,ClassId,Path", "{few},{number}," + name + "/{n}.png", rows)
+    assert has_test_split(Prepared(root), labels=NUMBERS)
 
 
 @pytest.mark.parametrize(

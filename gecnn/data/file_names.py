@@ -16,26 +16,21 @@ NUMBERED_NAME = re.compile(r"(.+?)[-_. (]+\d+\)?|(\D+)\d+|\d+[-_. ]+(.+)")
 
 
 def find_masks(paths: Sequence[str]) -> set[str]:
-    """Files named as another with `_mask` added, and those in a folder `masks` beside a folder `images`."""
-    folders = set(map(folder_of, paths))
-    with_images = {
-        parent
-        for parent, _, name in (folder.rpartition("/") for folder in folders)
-        if STORAGE_WORDS & set(plain_words(name))
-    }
-    of_masks = {
-        folder
-        for folder in folders
-        for parts in [folder.split("/")]
-        if any(
-            name.casefold() in MASK_FOLDERS and "/".join(parts[:at]) in with_images
-            for at, name in enumerate(parts)
-        )
-    }
+    """Files named as a neighbour with `_mask` added, and those in a folder of masks named as other images."""
     named = {path: match[1] for path in paths if (match := MASK_NAME.fullmatch(stem_of(path)))}
-    stems = {(folder_of(path), stem_of(path)) for path in paths} if named else set()
-    masks = {path for path, stem in named.items() if (folder_of(path), stem) in stems}
-    return masks | {path for path in paths if of_masks and folder_of(path) in of_masks}
+    neighbours = {(folder_of(path), stem_of(path)) for path in paths} if named else set()
+    masks = {path for path, stem in named.items() if (folder_of(path), stem) in neighbours}
+    folders = {folder: folder.casefold().split("/") for folder in set(map(folder_of, paths))}
+    of_masks = {folder for folder, names in folders.items() if MASK_FOLDERS & set(names)}
+    # Beside `no_mask`, a folder `mask` is a class.
+    if not of_masks or any(
+        "mask" in name for folder in folders.keys() - of_masks for name in folders[folder][-1:]
+    ):
+        return masks
+    stems = {stem_of(path) for path in paths if folder_of(path) not in of_masks}
+    inside = [path for path in paths if folder_of(path) in of_masks]
+    matched = sum(stem_of(path) in stems or named.get(path) in stems for path in inside)
+    return masks | set(inside) if 2 * matched > len(inside) else masks
 
 
 def name_part(path: str) -> str:

@@ -163,7 +163,7 @@ def describe_fit(preprocessing: Preprocessing, samples: Sequence[Sample]) -> lis
     if shape := preprocessing.array_shape:
         kind = "a signal" if shape[0] == 1 and len(shape) == 2 else "an image"
         notes.append(f"each row is read as {kind} of {shape_text(shape)} (data.shape sets another shape)")
-    if scaling := preprocessing.scaling:
+    if (scaling := preprocessing.scaling) and (*scaling.low, *scaling.high) != BYTE:
         ranges = some(f"{low:.6g} to {high:.6g}" for low, high in zip(scaling.low, scaling.high, strict=True))
         each = "each channel is" if scaling.low[1:] else "the values are"
         notes.append(f"{each} scaled to 0 to 255 from the range of the training images: {ranges}")

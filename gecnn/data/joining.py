@@ -37,6 +37,7 @@ def join(root: Path, whole: Table, listed: Sequence[LabelFile], settings: Data) 
     `whole` has all images below the root, with the labels, splits and groups of their folders.
     """
     located = _locate(root, whole, listed, settings)
+    whole, located, used = _with_lookups(whole, located, settings)
     all_in_folders = all(all(map(_or_missing, each.look_up(whole.labels), each.files)) for each in located)
     tables, covered, leader = list[tuple[Path, Table]](), set[int](), list[Column]()
     for each in located:
@@ -75,7 +76,31 @@ def join(root: Path, whole: Table, listed: Sequence[LabelFile], settings: Data) 
         origins={split: origin for part in (whole, *parts) for split, origin in part.origins.items()},
         errors=[error for part in parts for error in part.errors],
     )
-    return joined, [os.path.relpath(path, root) for path, _ in tables]
+    return joined, [os.path.relpath(path, root) for path in (*used, *(path for path, _ in tables))]
+
+
+def _with_lookups(
+    whole: Table, located: Sequence[Located], settings: Data
+) -> tuple[Table, Sequence[Located], list[Path]]:
+    """Beside lists such as train.txt and test.txt, a file without a split only gives labels and groups.
+
+    Returns the folder's table with those, the lists, and the files that were looked up.
+    """
+    lists = [each for each in located if each.split is not None]
+    splits = {each.split for each in lists}
+    is_complete = TRAIN in splits and len(splits) > 1
+    if not lists or (not is_complete and any(each.listed.others for each in lists)):
+        return whole, located, []
+    labels, groups, used = list(whole.labels), list(whole.groups), []
+    for each in (each for each in located if each.split is None):
+        roles = _roles(each, whole, [], True, settings)
+        for values, stated in (labels, roles.labels), (groups, roles.groups):
+            for row, value in zip(each.rows, stated or (), strict=False):
+                if row is not None:
+                    values[row] = value
+        if any(not listed.listed.others and set(listed.rows) & set(each.rows) for listed in lists):
+            used.append(each.listed.path)
+    return replace(whole, labels=labels, groups=groups), lists, used
 
 
 def _or_missing(label: str, file: str) -> bool:
@@ -141,7 +166,7 @@ def _roles(
             f"{whole.images.folder} is ambiguous: the labels could be its folders, such as {labels[0]} "
             f"(--label {FOLDER}), or in the columns {some(rivals, 8)} of {listed.path.name} (--label COLUMN)"
         )
-    return replace(roles, labels=in_folders, used=["labels from their folders", *roles.used])
+    return replace(roles, labels=in_folders, used=["labels from their paths or another table", *roles.used])
 
 
 def _may_be_labels(column: Column) -> bool:

@@ -11,6 +11,7 @@ from gecnn.data.prepared import read_header
 from gecnn.data.room import check_gpu
 from gecnn.data.standard import SAMPLE, prepare_standard
 from gecnn.data.table import Say
+from gecnn.errors import InputError
 
 __all__ = ["SAMPLE", "data_folder", "prepare"]
 
@@ -24,6 +25,10 @@ def prepare(settings: Data, data_dir: Path, spare_dir: Path, say: Say, memory: i
 
     Data that is too large for a GPU with `memory` bytes is refused, before it is prepared.
     """
+    if not settings.own and (settings.label or settings.split or settings.group):
+        raise InputError(
+            f"{settings.name} has fixed labels and splits; leave out --label, --split and --group"
+        )
     places = Places(data_dir, spare_dir.absolute())
     path = (prepare_own if settings.own else prepare_standard)(settings, places, say, memory)
     header = read_header(path)
