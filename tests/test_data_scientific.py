@@ -96,6 +96,14 @@ def test_any_number_of_channels_on_either_axis(channels, axis, arrays):
     assert np.abs(images - stretched(BANDS[..., :channels])).max() < 20
 
 
+@pytest.mark.parametrize("axis", [1, 3])
+def test_a_stated_shape_settles_more_channels_than_rows(axis, arrays):
+    patches = BANDS[:, :5, :6].astype("u1")
+    assert np.array_equal(
+        in_order(arrays(np.moveaxis(patches, 3, axis), settings={"shape": "5x6x13"})), patches
+    )
+
+
 def test_8_bit_bands_stay_as_they_are(arrays):
     assert np.array_equal(in_order(arrays(four := BANDS[..., :4].astype("u1"))), four)
 

@@ -46,7 +46,7 @@ class ImageArrays:
         for array, shape, usual, chosen in zip(
             self.arrays, shapes, ranges, np.split(wanted, ends), strict=False
         ):
-            for row, pixels in _chosen_images(array, shape, chosen):
+            for row, pixels in _chosen_images(array, shape, chosen, options.array_shape):
                 if reduces and options.bits:
                     pixels = usual.to_eight_bits(pixels, options.bits)
                 elif pixels.dtype == bool:
@@ -122,13 +122,16 @@ def image_shape(array: Array, stated: Shape | None) -> Shape:
 
 
 def _chosen_images(
-    array: Array, shape: Shape, chosen: NDArray[np.bool_]
+    array: Array, shape: Shape, chosen: NDArray[np.bool_], stated: Shape | None
 ) -> Iterator[tuple[int, NDArray[Any]]]:
     """Each with its row, as height by width by channels."""
+    # A stated height, width and channels settle an array with more bands than rows.
+    is_stated = len(array.shape) == 4 and stated and stated[0] not in (1, 3)
+    is_first = shape != stated if is_stated and sorted(shape) == sorted(stated or ()) else shape[0] < shape[2]
     start = 0
     for block in array.blocks() if chosen.any() else ():
         images = block.reshape(-1, *shape)
-        if shape[0] < shape[2]:
+        if is_first:
             images = images.transpose(0, 2, 3, 1)
         for row in np.flatnonzero(chosen[start : start + len(block)]).tolist():
             yield start + row, images[row]

@@ -80,8 +80,8 @@ def join(root: Path, whole: Table, listed: Sequence[LabelFile], settings: Data) 
 
 
 def _with_lookups(
-    whole: Table, located: Sequence[Located], settings: Data
-) -> tuple[Table, Sequence[Located], list[Path]]:
+    whole: Table, located: list[Located], settings: Data
+) -> tuple[Table, list[Located], list[Path]]:
     """Beside lists such as train.txt and test.txt, a file without a split only gives labels and groups.
 
     Returns the folder's table with those, the lists, and the files that were looked up.
