@@ -134,7 +134,7 @@ def test_images_that_differ_only_in_noise_or_in_a_small_defect_are_distinct(spli
 
 def test_no_two_digits_of_mnist_are_taken_for_copies(real_data):
     digits = read_idx(real_data / "MNIST/raw/train-images-idx3-ubyte", 3)[..., None]
-    assert not len(near_copies(thumbnails(digits), digits.__getitem__))
+    assert not len(near_copies(thumbnails(digits), np.arange(len(digits)), digits.__getitem__))
 
 
 def test_groups_stay_whole_and_every_split_gets_every_class(split):

@@ -27,7 +27,7 @@ CANDIDATE, ISOLATION, SHADING = 0.45, 0.3, 0.08
 MEAN_DIFFERENCE, LOCAL_DIFFERENCE, COLOUR_DIFFERENCE = 0.15, 0.5, 0.2
 MAX_BLUR = 0.3
 LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # what JPEG keeps best
-BLOCK_VALUES = 2**20
+BLOCK_VALUES = 2**19
 
 
 def thumbnails(images: NDArray[Any]) -> NDArray[np.int16]:
@@ -37,9 +37,9 @@ def thumbnails(images: NDArray[Any]) -> NDArray[np.int16]:
     )
 
 
-def near_copies(coarse: NDArray[np.int16], load: Callable[[Indices], NDArray[Any]]) -> Indices:
-    """Pairs of rows. `coarse` has the thumbnails of distinct images, and `load` gives the images."""
-    pairs, crowding = _candidates(coarse)
+def near_copies(coarse: NDArray[np.int16], rows: Indices, load: Callable[[Indices], NDArray[Any]]) -> Indices:
+    """Pairs among the rows, which are those of distinct images. `coarse` has all thumbnails."""
+    pairs, crowding = _candidates(coarse, rows)
     spacing = np.sqrt(crowding.clip(0) / coarse.shape[1]) / FIXED_POINT  # in grey levels
     step, confirmed = max(1, BLOCK_VALUES // load(np.arange(1)).size), [pairs[:0]]
     for start in range(0, len(pairs), step):
@@ -48,13 +48,13 @@ def near_copies(coarse: NDArray[np.int16], load: Callable[[Indices], NDArray[Any
     return np.concatenate(confirmed)
 
 
-def _candidates(coarse: NDArray[np.int16]) -> tuple[Indices, Floats]:
+def _candidates(coarse: NDArray[np.int16], rows: Indices) -> tuple[Indices, Floats]:
     """Pairs of rows, and each row's least squared distance to the NEIGHBOUR-th in any of its leaves."""
     count, random = len(coarse), np.random.default_rng(0)
     crowding = np.full(count, np.inf, np.float32)
     found: list[tuple[Indices, Floats]] = []
-    for _ in range(TREES if count > LEAF else 1):
-        for leaves in _leaves(coarse, random):
+    for _ in range(TREES if len(rows) > LEAF else 1):
+        for leaves in _leaves(coarse, rows, random):
             points = coarse[leaves].astype(np.float32)
             points -= points.mean(1, keepdims=True)
             squares = np.einsum("lik,lik->li", points, points)
@@ -75,15 +75,16 @@ def _candidates(coarse: NDArray[np.int16]) -> tuple[Indices, Floats]:
     return found[0][0], crowding
 
 
-def _leaves(coarse: NDArray[np.int16], random: np.random.Generator) -> Iterator[Indices]:
+def _leaves(coarse: NDArray[np.int16], rows: Indices, random: np.random.Generator) -> Iterator[Indices]:
     """Blocks of the leaves of one tree, each of whose levels halves the rows along a random direction."""
-    count = len(coarse)
+    count = len(rows)
     depth = max(0, math.ceil(math.log2(count / LEAF)))
     directions = random.standard_normal((depth, coarse.shape[1]), np.float32)
-    parts = np.array_split(coarse, 1 + coarse.size // BLOCK_VALUES)
-    projections = np.concatenate([directions @ part.T.astype(np.float32) for part in parts], 1)
+    projections, step = np.empty((depth, len(coarse)), np.float32), BLOCK_VALUES // 4 // coarse.shape[1]
+    for start in range(0, len(coarse), step):
+        projections[:, start : start + step] = directions @ coarse[start : start + step].T.astype(np.float32)
     size = math.ceil(count / 2**depth)
-    rows = np.resize(np.arange(count), size << depth)[None]  # a few twice, so that all leaves are of one size
+    rows = np.resize(rows, size << depth)[None]  # a few twice, so that all leaves are of one size
     for values in projections:
         order = np.argpartition(values[rows], rows.shape[1] // 2)
         rows = np.take_along_axis(rows, order, 1).reshape(2 * len(rows), -1)

@@ -104,7 +104,7 @@ def _find_copies(staged: Staged, settings: Data) -> tuple[Numbers, Numbers]:
     _, firsts, pictures = np.unique(staged.digests, return_index=True, return_inverse=True)
     if settings.duplicates == "exact" or settings.legacy:
         return pictures, np.zeros((0, 2), np.int64)
-    return pictures, near_copies(staged.thumbnails[firsts], lambda rows: staged.load(firsts[rows]))
+    return pictures, pictures[near_copies(staged.pop_thumbnails(), firsts, staged.load)]
 
 
 def _with_resized_copies(

@@ -4,6 +4,7 @@ import hashlib
 import math
 import os
 import time
+from array import array
 from collections.abc import Iterator
 from typing import IO, Any
 
@@ -28,7 +29,7 @@ class Staged:
         self, table: Table, preprocessing: Preprocessing, settings: Data, file: IO[bytes], say: Say
     ) -> None:
         self.preprocessing, self.file = preprocessing, file
-        self.rows: list[int] = []
+        self.rows = array("q")
         self.eight_bit: list[bool] = []
         key, digests, small, errors = str(settings.seed).encode(), bytearray(), bytearray(), list[str]()
 
@@ -49,7 +50,7 @@ class Staged:
                 break
             if batch.rows:
                 file.write(batch.images.data)
-                self.rows += batch.rows
+                self.rows.extend(batch.rows)
                 self.eight_bit += [eight_bit for eight_bit, _ in batch.details]
                 digests += b"".join(
                     raw or digest(image) for image, (_, raw) in zip(batch.images, batch.details, strict=True)
@@ -63,7 +64,12 @@ class Staged:
             raise InputError(f"no image of {settings.name} can be read: {errors[0]}")
         file.flush()
         self.digests = np.frombuffer(digests, f"S{DIGEST_BYTES}")
-        self.thumbnails = np.frombuffer(small, np.int16).reshape(len(self.rows), -1)
+        self._thumbnails = np.frombuffer(small, np.int16).reshape(len(self.rows), -1)
+
+    def pop_thumbnails(self) -> NDArray[np.int16]:
+        """They are needed once, and take more memory than all else."""
+        found, self._thumbnails = self._thumbnails, self._thumbnails[:0].copy()
+        return found
 
     def load(self, rows: NDArray[Any]) -> NDArray[Any]:
         shape, dtype = self.preprocessing.shape, np.dtype(self.preprocessing.dtype)
