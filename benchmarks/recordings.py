@@ -37,6 +37,6 @@ class Recordings:
     def training(self, tokens: Tokens) -> Training:
         return self.trainings[int(tokens[0])]
 
-    def judge(self, tokens: Tokens) -> Phenotype:
+    def check(self, tokens: Tokens) -> Phenotype:
         forward = self.training(tokens).flops // 3
         return Phenotype(Outcome.OK, " ".join(tokens), network=Network((), (), (), 0, forward))

@@ -18,7 +18,7 @@ from gecnn.runner.output import discard_output
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 # Under a launcher, each rank runs these by itself.
-SOLITARY = {"status", "history", "decode", "data", "check", "report", "predict", "evaluate"}
+NON_MPI_COMMANDS = {"status", "history", "decode", "data", "check", "report", "predict", "evaluate"}
 CHECKPOINT = Path("checkpoint.h5")
 Stored = Annotated[Path, Argument(help="The search's HDF5 file.")]
 Checkpoint = Annotated[Path, Option(help="The search's HDF5 file, resumed if it exists.")]
@@ -308,7 +308,7 @@ def main() -> None:
             raise InputError(f"{error.format_message()} `gecnn --help` lists the commands.") from error
     except GecnnError as error:
         # One rank speaks for all. Were the others to fail too, the launcher might kill it first.
-        if launcher.announced()[2] == 0 or SOLITARY.intersection(sys.argv[1:2]):
+        if launcher.rank_from_environment()[2] == 0 or NON_MPI_COMMANDS.intersection(sys.argv[1:2]):
             print(f"gecnn: {error}", file=sys.stderr)
             sys.exit(error.status)
     finally:

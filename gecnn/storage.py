@@ -83,7 +83,7 @@ def retry_if_stale(read: Callable[[], bytes]) -> bytes:
 
 def unwritable(path: Path, error: OSError) -> GecnnError:
     return GecnnError(
-        f"cannot write {path}: {error.strerror}. Make room or mend the folder, then run the command again"
+        f"cannot write {path}: {error.strerror}. Make room or fix the folder, then run the command again"
     )
 
 

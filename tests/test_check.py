@@ -8,7 +8,7 @@ from random import Random
 
 import pytest
 
-from gecnn.commands.check import render, survey
+from gecnn.commands.check import check_grammar, render
 from gecnn.errors import InputError, nearest
 from gecnn.grammar import uses
 from gecnn.grammar.bnf import load_grammar, parse_grammar
@@ -28,7 +28,7 @@ IMAGE = 32, 32, 3
 def surveyed(tmp_path):
     def run(text, image=IMAGE):
         (tmp_path / "g.bnf").write_text(text)
-        return survey(str(tmp_path / "g.bnf"), image, 10)
+        return check_grammar(str(tmp_path / "g.bnf"), image, 10)
 
     return run
 
@@ -275,7 +275,7 @@ def test_a_space_that_is_drawn_from_in_vain_gets_a_warning(surveyed):
 
 @pytest.mark.parametrize("name", ["paper", "modern", "mobile"])
 def test_a_shipped_grammar_is_sound_and_its_samples_decode(name):
-    findings, space = survey(name, IMAGE, 10), NetworkSpace(load_grammar(name), IMAGE, 10)
+    findings, space = check_grammar(name, IMAGE, 10), NetworkSpace(load_grammar(name), IMAGE, 10)
     assert not findings["unreachable"] and len(findings["samples"]) == 3
     for sample in findings["samples"]:
         phenotype = express(space, tuple(sample["genome"]))

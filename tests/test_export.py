@@ -19,6 +19,7 @@ from gecnn.data.sources import SAMPLE
 from gecnn.export.folder import onnx_files
 from gecnn.export.source import model_source
 from gecnn.network.assembly import assemble
+from gecnn.records import Retraining, Stage
 from gecnn.training.modules import build, restore
 from tests.conftest import require
 from tests.networks import ANY, draw
@@ -130,6 +131,19 @@ def test_an_export_onto_a_full_disk_leaves_the_earlier_one_whole(modern, paper, 
     command = "export", modern / "checkpoint.h5", "--output", "disk/model"
     done = gecnn(*command, launcher=launcher, cwd=tmp_path, status=1)
     assert "No space left" in done.stderr and "Traceback" not in done.stderr and not done.stdout
+
+
+def test_an_extended_search_exports_the_earlier_winner_until_it_has_a_new_model(modern, tmp_path):
+    record = load(modern / "checkpoint.h5")
+    other = record.candidates[1 - record.winner.index]
+    pending = Retraining(run=0, index=other.index, stage=Stage.FINAL, repeat=0)
+    save(
+        tmp_path / "checkpoint.h5",
+        replace(record, winner=other, stage=Stage.FINAL, retrainings=[pending, *record.retrainings]),
+    )
+    shutil.copytree(modern / "checkpoint.h5.files", tmp_path / "checkpoint.h5.files")
+    assert "the winner from before" in gecnn("export", cwd=tmp_path).stdout
+    assert (tmp_path / "model/model.json").read_text() == (modern / "model/model.json").read_text()
 
 
 def test_predict_refuses_a_mixture_of_two_exports(modern, paper, photos, tmp_path):

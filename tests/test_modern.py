@@ -276,6 +276,11 @@ def test_the_modern_preset_has_its_large_sizes_on_gpus_only():
     assert sizes == [(37e6, 200, 60, 2), (5e9, 225, 400, 2)]
     record = Record(make_experiment(resolved(preset, True).settings()), load_grammar("modern").text, "data")
     assert resume(Path("c.h5"), record, preset, {}).experiment == record.experiment
+    longer = override(load_experiment("cifar10-modern"), {"final.finalists": 2})
+    longer._on_gpus["final.epochs"] = 500
+    with pytest.raises(InputError, match=r"final\.epochs is 400"):
+        resume(Path("c.h5"), record, longer, {})
+    assert resume(Path("c.h5"), record, preset, {"final.finalists": 1}).experiment.final.finalists == 1
 
 
 def test_a_file_that_names_no_grammar_resumes_a_search_with_the_stored_one():

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -18,8 +19,11 @@ site = jobs.site  # a fixture
 def search(tmp_path):
     """Runs a search whose function fails in the calls with the given numbers, and always for the digit 7."""
     (tmp_path / "digits.bnf").write_text("<s> ::= [0, 9] [0, 9]")
+    (tmp_path / "nonzero.bnf").write_text("<s> ::= [1, 9] [0, 9]")
 
     def search(name, down, **settings):
+        remembered = set()
+
         def fitness(tokens):
             for call in itertools.count():
                 try:
@@ -27,10 +31,15 @@ def search(tmp_path):
                     break
                 except FileExistsError:
                     pass
+            if tokens[0] == "0":  # needs no server, and so shows nothing about it
+                return 0
+            if tokens in remembered:
+                return sum(map(int, tokens))
             if call in down:
                 raise ConnectionError("the licence server is down")
             if tokens[0] == "7":
                 raise ValueError("seven")
+            remembered.add(tokens)
             return sum(map(int, tokens))
 
         settings = {"grammar": tmp_path / "digits.bnf", "evaluations": 30, "engine": "random", **settings}
@@ -46,25 +55,40 @@ def search(tmp_path):
     [
         (range(5, 10**6), 16, "even a candidate that once succeeded fails.*licence server"),
         (range(10**6), 16, "licence server is down. Nothing was recorded"),
-        (range(6), 2, "failed at first.*licence server.*now works"),
+        (range(12), 2, "failed at first.*licence server.*now works"),
     ],
     ids=["later", "throughout", "at first"],
 )
 def test_an_outage_ends_the_search_and_the_resume_has_the_undisturbed_history(
     search, tmp_path, down, parallel, message
 ):
+    search = partial(
+        search, parallel=parallel, grammar=tmp_path / ("digits.bnf" if down.start else "nonzero.bnf")
+    )
     with pytest.raises(gecnn.GecnnError, match=message) as caught:
-        search("disturbed", down, parallel=parallel)
+        search("disturbed", down)
     record = gecnn.load(tmp_path / "disturbed")
     assert caught.value.status == 1 and not record.winner
     assert not any("licence" in c.result.reason for c in record.candidates if c.result)
-    expected = search("undisturbed", (), parallel=parallel)
-    assert search("disturbed", (), parallel=parallel) == expected
+    expected = search("undisturbed", ())
+    assert search("disturbed", ()) == expected
     assert {reason for *_, reason in expected} == {"", "ValueError: seven"}
 
 
 def test_an_outage_that_is_over_at_once_changes_nothing(search):
     assert search("disturbed", (0, 1, 20)) == search("undisturbed", ())
+
+
+def test_a_function_that_never_works_does_not_use_up_the_hours(tmp_path):
+    (tmp_path / "g.bnf").write_text("<s> ::= [0, 99] [0, 99]")
+    settings = {"search.grammar": tmp_path / "g.bnf", "search.hours": 8, "search.engine": "random"}
+    with pytest.raises(gecnn.GecnnError, match=r"each of the first 5.. candidates.*ZeroDivisionError"):
+        gecnn.evolve(None, settings, fitness=lambda _: 1 / 0, checkpoint=None, quiet=True)
+
+
+def test_a_function_may_print_to_a_log_that_nobody_reads(site):
+    site.finish(site.score(["talk"], launcher=["bash", "-c", 'set -o pipefail; "$@" | true', "bash"]))
+    assert site.results()["talk"].fitness == 4
 
 
 def test_a_search_whose_first_candidates_are_all_bad_goes_on(search):

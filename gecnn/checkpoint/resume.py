@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gecnn import storage
 from gecnn.checkpoint.file import files_folder
-from gecnn.config.defaults import RECIPE, is_open
+from gecnn.config.defaults import RECIPE, is_automatic
 from gecnn.config.experiment import Experiment, Settings, make_experiment, override
 from gecnn.errors import InputError
 from gecnn.grammar.bnf import load_grammar, parse_grammar
@@ -13,6 +13,7 @@ from gecnn.grammar.dialects import translate
 from gecnn.records import Record
 
 EVALUATIONS, HOURS, RETRAIN = "search.evaluations", "search.hours", "final.retrain"
+FINALISTS = "final.finalists"
 GRAMMAR, DATA, DATA_DIR = "search.grammar", "data.name", "cluster.data_dir"
 
 
@@ -30,7 +31,10 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
         asked = override(asked, {RECIPE: record.experiment.training.recipe})
     stored, wanted = record.experiment.settings(), asked.settings()
     # The fingerprint judges whether the data has only moved.
-    free = (DATA, "data.image_dir", "data.shape") if asked.data.own and record.experiment.data.own else ()
+    free: tuple[str, ...] = (
+        (DATA, "data.image_dir", "data.shape") if asked.data.own and record.experiment.data.own else ()
+    )
+    free += (FINALISTS,) if FINALISTS in given else ()  # which only decides what is trained again
     if not named:
         _complete_budget(record, wanted, given)
     # These may rise. A lower value is refused if it was typed; in a file, it is from before an extension.
@@ -49,7 +53,7 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
                 if name in given:
                     differences.append(f"its {name} is {floors[name]}, which cannot be lowered to {value}")
                 wanted[name] = floors[name]
-        elif is_open(asked, name):
+        elif is_automatic(asked, name) or (name in asked._on_gpus and asked._on_gpus[name] == stored[name]):
             wanted[name] = stored[name]
         elif value != stored[name] and not name.startswith(("cluster.", *free)):
             differences.append(f"its {name} is {stored[name]}, not {value}")
@@ -79,6 +83,10 @@ def _least_count(record: Record) -> int:
 
 def _forget_missing_weights(record: Record, folder: Path) -> None:
     """Their training is then due again. Its result stands until the new one comes."""
-    for again in record.retrainings:
-        if again.result and again.result.weights and not storage.fetch(folder, again.result.weights):
-            again.result, again.passed = replace(again.result, weights=""), 0
+    for retraining in record.retrainings:
+        if (
+            retraining.result
+            and retraining.result.weights
+            and not storage.fetch(folder, retraining.result.weights)
+        ):
+            retraining.result, retraining.passed = replace(retraining.result, weights=""), 0

@@ -54,7 +54,7 @@ def _own_environment() -> Mapping[str, str]:
     return environment_without_launcher() if _started_from_srun_shell() else os.environ
 
 
-def announced() -> tuple[str, int, int]:
+def rank_from_environment() -> tuple[str, int, int]:
     """The variable that gives the number of ranks, that number, and this process's rank."""
     environment = _own_environment()
     for size, rank in VARIABLES:
@@ -65,7 +65,7 @@ def announced() -> tuple[str, int, int]:
 
 def launched() -> bool:
     """Whether there may be other ranks. Some PMIx launchers give no size."""
-    variable, size, _ = announced()
+    variable, size, _ = rank_from_environment()
     return size > 1 or (not variable and "PMIX_RANK" in _own_environment())
 
 
@@ -75,7 +75,7 @@ def _die_of_an_early_exception() -> None:
 
     It does notice a killed one. What fails so early is mostly an import, on a node with a broken install.
     """
-    if hasattr(sys, "last_value") and announced()[0] == "PMI_SIZE" and launched():
+    if hasattr(sys, "last_value") and rank_from_environment()[0] == "PMI_SIZE" and launched():
         mpi = sys.modules.get("mpi4py.MPI")
         if not (mpi and mpi.Is_initialized()):
             sys.stdout.flush()

@@ -118,6 +118,7 @@ class Retired:
     """The worker can train nothing, and gives its jobs back."""
 
     reason: str
+    outage: bool = False  # of the fitness function, which ends the job
 
 
 @dataclass(frozen=True)

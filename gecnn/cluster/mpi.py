@@ -14,7 +14,7 @@ from typing import Any, NoReturn, TypeVar
 
 import mpi4py
 
-from gecnn.cluster.launcher import PARENT, announced
+from gecnn.cluster.launcher import PARENT, rank_from_environment
 from gecnn.cluster.messages import Command, Event, PlacementRequest, Pool, Shutdown, Signalled, Start
 from gecnn.cluster.placement import Placement, place_worker, restore_allocated_gpus, visible_gpus
 from gecnn.cluster.signals import StopSignal
@@ -47,7 +47,7 @@ def library() -> str:
 
 def join() -> int:
     """Initialise MPI if need be, and give the number of ranks."""
-    variable, size, _ = announced()
+    variable, size, _ = rank_from_environment()
     restore_allocated_gpus()  # first, since a CUDA-aware MPI initialises the driver
     if not MPI.Is_initialized():
         only_pmix = "PMIX_RANK" in os.environ and "PMI_RANK" not in os.environ
@@ -211,7 +211,7 @@ class MpiPool:
 
 
 def _serve(comm: MPI.Comm, place: int, stop: StopSignal) -> None:
-    channel, supervisor, active, told = Channel(comm, range(1)), Supervisor(), time.monotonic(), False
+    channel, supervisor, active, signal_sent = Channel(comm, range(1)), Supervisor(), time.monotonic(), False
     while True:
         for _, command in channel.poll():
             active = time.monotonic()
@@ -230,9 +230,9 @@ def _serve(comm: MPI.Comm, place: int, stop: StopSignal) -> None:
         for event in supervisor.poll():
             channel.send(0, event)
             active = time.monotonic()
-        if stop.cause and not told:
+        if stop.cause and not signal_sent:
             channel.send(0, Signalled(stop.cause))
-            told = True
+            signal_sent = True
         if supervisor.running:
             wait(supervisor.pipes, _poll_interval(active))
         else:

@@ -62,7 +62,7 @@ class Scheduler:
         self.slots = setup.cluster.slots if self.gpus and not setup.fitness else 1
         self.queue: list[QueuedJob] = []
         self.retired: dict[Placement, str] = {}  # with their reasons
-        self._keys = count()
+        self._keys, self._outage = count(), ""
         for placement in placements:
             pool.send(placement.rank, Start(setup, placement.gpu.entry if placement.gpu else None))
 
@@ -102,9 +102,14 @@ class Scheduler:
     def receive(self, seconds: float) -> Iterator[JobReport]:
         for rank, event in self.pool.receive(seconds):
             yield from self._handle(rank, event)
+        if self._outage:
+            raise GecnnError(
+                f"the fitness function has an outage: {self._outage}. These failures were not recorded, "
+                "and the same command goes on once it works again"
+            )
         if self.queue and not self.workers:
             raise GecnnError(
-                f"no worker is left. {self._last_retirement()}. Once that is mended, the same command goes on"
+                f"no worker is left. {self._last_retirement()}. Once that is fixed, the same command goes on"
             )
 
     def halt(self) -> Iterator[JobReport]:
@@ -126,7 +131,9 @@ class Scheduler:
         elif isinstance(event, Retired):
             worker = self.workers.pop(rank)
             self.retired[worker.placement] = event.reason
-            if self.workers:
+            if event.outage:
+                self._outage = f"on {worker.placement}, {event.reason}"
+            elif self.workers:
                 self.say(self._last_retirement())
             self.queue += (queued for queued in worker.jobs.values() if not queued.pinned)
             heapq.heapify(self.queue)

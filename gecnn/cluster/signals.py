@@ -17,9 +17,9 @@ class StopSignal:
 
     def listen(self) -> None:
         for number in STOPS:
-            signal.signal(number, self._hear)
+            signal.signal(number, self._on_signal)
 
-    def _hear(self, number: int, _: object) -> None:
+    def _on_signal(self, number: int, _: object) -> None:
         self.cause = signal.Signals(number).name
         if self._at_once:
             self._at_once = False

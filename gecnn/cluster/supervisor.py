@@ -25,6 +25,7 @@ from gecnn.records import Outcome, Result
 
 KNOWN_GOOD = "Conv2D 16 1x1 relu, MaxPooling2D 4x4 same, Dense 10"
 CONTROL_KEY = -1
+JOB_PAUSES, CONTROL_PAUSES = (0,), (1, 3)  # seconds before each further call of a function that has raised
 KILLS = 4  # SIGKILL may come from anyone, so it takes so many to blame a candidate that runs alone
 HALT_SECONDS = 8  # for the trainer to save
 
@@ -47,6 +48,8 @@ class Supervisor:
         self.alone = False
         self.unconfirmed: tuple[Job, Result] | None = None  # a failure that waits for its control
         self.kills: Counter[int] = Counter()
+        self.exceptions: Counter[int] = Counter()
+        self.paused_until = 0.0
         self.deadline: float | None = None  # of a halt
         self.ended = False
         self.events: list[Event] = []
@@ -108,29 +111,45 @@ class Supervisor:
             self.running[report.key] = replace(self.running[report.key], state=report.state)
         if isinstance(report, Finished):
             del self.kills[report.key]
-            self._handle_result(self.running.pop(report.key), report.result)
+            job, failed = self.running.pop(report.key), report.result.outcome is Outcome.FAILED
+            if not (failed and self.start and self.start.setup.fitness and self._retry_later(job)):
+                self._handle_result(job, report.result)
         elif report.key != CONTROL_KEY:
             self.events.append(report)
+
+    def _retry_later(self, job: Job) -> bool:
+        """After a fitness function's exception, which may pass. False once the tries are used up."""
+        pauses = CONTROL_PAUSES if job.key == CONTROL_KEY else JOB_PAUSES
+        if self.exceptions[job.key] >= len(pauses):
+            return False
+        self.paused_until = time.monotonic() + pauses[self.exceptions[job.key]]
+        self.exceptions[job.key] += 1
+        if job.key != CONTROL_KEY:
+            self.retries.appendleft(job)
+        return True
 
     def _handle_result(self, job: Job, result: Result) -> None:
         assert self.start
         failed, trains = result.outcome is Outcome.FAILED, bool(self.start.setup.data)
         if self.unconfirmed and failed:
             control = "a known-good network" if trains else "a candidate that once succeeded"
-            self._end(Retired(f"even {control} fails ({result.reason})"))
+            self._end(Retired(f"even {control} fails ({result.reason})", outage=not trains))
         elif self.unconfirmed:
             (job, result), self.unconfirmed = self.unconfirmed, None
+            del self.exceptions[CONTROL_KEY]
             if trains:
                 self.events.append(Finished(job.key, result))
             else:
                 self.retries.appendleft(replace(job, control=None))
         elif failed and (trains or job.control):
             self.unconfirmed = job, result
+            self.close()  # the function may have kept the control's result in its memory
         else:
+            del self.exceptions[job.key]
             self.events.append(Finished(job.key, result))
 
     def _submit_next(self) -> None:
-        if self.ended or (self.alone and self.running):
+        if self.ended or (self.alone and self.running) or time.monotonic() < self.paused_until:
             return
         self.alone = bool(self.unconfirmed or self.retries)
         if self.unconfirmed:

@@ -13,7 +13,7 @@ from gecnn.grammar.mapping import MAX_EXPANSIONS
 from gecnn.grammar.rules import Grammar
 from gecnn.network.layers import Shape, shape_text
 from gecnn.network.vocabulary import check_vocabulary, unknown_words
-from gecnn.search.space_statistics import census
+from gecnn.search.space_statistics import space_statistics
 
 Findings = dict[str, Any]
 
@@ -27,11 +27,11 @@ UNREACHABLE_SHOWN = 20
 
 
 def run(grammar: str, image: str, classes: int, as_json: bool) -> None:
-    findings = survey(grammar, parse_image(image), classes)
+    findings = check_grammar(grammar, parse_image(image), classes)
     print(json.dumps(findings, indent=2) if as_json else render(findings))
 
 
-def survey(name: str, image: Shape, classes: int) -> Findings:
+def check_grammar(name: str, image: Shape, classes: int) -> Findings:
     grammar = _checked(name)
     derivations, used = count_derivations(grammar), reachable([0], rule_graph(grammar))
     # A range inside an alternative is a rule as well, but not one that the user named.
@@ -45,7 +45,7 @@ def survey(name: str, image: Shape, classes: int) -> Findings:
         "unreachable": [{"rule": r.name, "line": r.line} for place, r in rules if place not in used],
         "finite": derivations is not None,
         "derivations": derivations if derivations and derivations < LARGEST else None,
-        **census(grammar, image, classes, derivations),
+        **space_statistics(grammar, image, classes, derivations),
     }
     if findings["networks"] == 0:
         cause = findings["drawings"]["every"]["causes"][0]["example"]

@@ -33,21 +33,24 @@ def _export(path: Path, output: Path, name: str | None, settings: Settings, runn
     if record.has_fitness_function:
         raise InputError(f"{path} scores its candidates by {record.fingerprint}, so it holds no network")
     candidate, experiment = _choose(record, name), override(record.experiment, settings)
-    if not (name or record.winner):
-        runner.say("the extended search has no winner yet, so this is the winner from before")
+    if not name and candidate is not record.winner:
+        runner.say("the extended search has no new model yet, so this is the winner from before")
     check_output(output)
     same = experiment.final_epochs == record.experiment.final_epochs
     stored = _stored(record, candidate, file.files_folder(path)) if same else None
     record = replace(record, experiment=experiment)
     # The folder stays until the model is written, so that a full disk costs little of a long training.
     with work_folder(record.fingerprint, candidate.network, candidate.run, experiment.final_epochs) as folder:
-        model = _complete(record, candidate, stored, "data.name" in settings, runner, folder)
+        model = _train_missing(
+            record, candidate, stored, any(name.startswith("data.") for name in settings), runner, folder
+        )
         log(write_model(output, model, record))
 
 
 def _choose(record: Record, name: str | None) -> Candidate:
     if name is None:
-        if winner := record.winner or record.earlier_winner:
+        has_model = any(each.result and each.result.weights for each in record.finals)
+        if winner := record.winner if has_model else record.earlier_winner or record.winner:
             return winner
         best = "".join(
             f"; the best so far is --candidate {c.run}:{c.index}"
@@ -65,9 +68,13 @@ def _choose(record: Record, name: str | None) -> Candidate:
 
 
 def _stored(record: Record, candidate: Candidate, folder: Path) -> tuple[Result, bytes] | None:
-    for again in record.retrainings_of(candidate, Stage.FINAL):
-        if again.result and again.result.weights and (weights := storage.fetch(folder, again.result.weights)):
-            return again.result, weights
+    for retraining in record.retrainings_of(candidate, Stage.FINAL):
+        if (
+            retraining.result
+            and retraining.result.weights
+            and (weights := storage.fetch(folder, retraining.result.weights))
+        ):
+            return retraining.result, weights
     return None
 
 
@@ -78,7 +85,7 @@ def _held_out_temperature(record: Record, candidate: Candidate) -> float | None:
     return max(fitted, key=lambda result: len(result.curve)).temperature if fitted else None
 
 
-def _complete(
+def _train_missing(
     record: Record,
     candidate: Candidate,
     stored: tuple[Result, bytes] | None,
@@ -116,6 +123,8 @@ def _complete(
     result, weights = stored or (results[-1], (folder / results[-1].weights).read_bytes())
     temperature = result.temperature or (results[0].temperature if results else None) or temperature
     config = make_job(candidate.network, experiment, None, Stage.FINAL).config
+    if not temperature and not stages:
+        runner.say("this search stored no temperature, so the confidence is calibrated only with --epochs")
     return TrainedModel(
         candidate.network, config, replace(result, temperature=temperature), weights, candidate
     )

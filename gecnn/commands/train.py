@@ -35,7 +35,7 @@ def run(text: str, settings: Settings, output: Path | None, as_json: bool, stop:
 
 
 def _train(text: str, settings: Settings, output: Path | None, as_json: bool, runner: SingleRunner) -> None:
-    read_layers([text])  # a misspelt layer is told before any data is prepared
+    read_layers([text])  # a misspelt layer is reported before any data is prepared
     experiment = resolve_recipe(make_experiment(settings), text)
     experiment = override(experiment, {"search.max_flops": experiment.search.limits[1]})  # not a search's
     if output:

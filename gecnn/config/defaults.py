@@ -90,7 +90,7 @@ def resolve_defaults(
     # What the hours allow of a network's FLOPs times its epochs. A step costs three forward passes.
     work = 3600 * hours * FLOPS_A_SECOND[gpu] / (3 * TRAININGS * images)
     epochs, flops = training.epochs, experiment.search.max_flops
-    if is_open(experiment, EPOCHS) and work < epochs * SMALLEST * area:
+    if is_automatic(experiment, EPOCHS) and work < epochs * SMALLEST * area:
         choices[EPOCHS] = epochs = max(1, int(work / (SMALLEST * area)))
         say(f"the hours are few, so {EPOCHS} is {epochs}; the reruns and the final training shrink with it")
     if flops is None:
@@ -107,7 +107,7 @@ def _flops_for_bands(image: Shape) -> int:
     return 2 * height * width * 8 * channels * (4 * channels + 9 * 32) if channels > 3 else 0
 
 
-def is_open(experiment: Experiment, name: str) -> bool:
+def is_automatic(experiment: Experiment, name: str) -> bool:
     """Whether a setting is left to the data and the device."""
     follows = ("data.legacy", METRIC, OVERSAMPLE, FLIPS, *experiment.recipe.adaptive)
-    return name in experiment._on_gpus or (name in follows and not experiment.gives(name))
+    return name in follows and not experiment.gives(name)

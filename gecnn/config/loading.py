@@ -39,9 +39,9 @@ def load_experiment(name: str) -> Experiment:
         settings["data.name"] = str((path.parent / data).resolve())
     if unfit := [key for key in on_gpus if key not in SIZES]:
         raise InputError(f"{name}: [gpu] cannot hold {brief(unfit[0])}; it takes {', '.join(SIZES)}")
-    make_experiment(on_gpus, name)  # a bad value is told on any device
+    parsed = make_experiment(on_gpus, name).settings()  # a bad value is reported on any device
     experiment = override(Experiment(), settings, name)
-    experiment._on_gpus = on_gpus
+    experiment._on_gpus = {key: parsed[key] for key in on_gpus}
     return experiment
 
 

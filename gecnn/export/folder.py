@@ -14,7 +14,7 @@ from torch import nn
 from gecnn.export.manifest import INPUT, MANIFEST, ONNX, OUTPUT, SOURCE, WEIGHTS, WEIGHTS_KEY, Manifest
 from gecnn.export.source import model_source
 from gecnn.network.assembly import Network
-from gecnn.storage import atomic_file
+from gecnn.storage import atomic_file, unwritable
 from gecnn.training.modules import restore
 
 
@@ -23,11 +23,15 @@ def write_folder(
 ) -> None:
     model = restore(network, safetensors.torch.load(weights), standardised, torch.device("cpu"))
     scaling = manifest.input.scaling if manifest.input.dtype == "float32" else None
+    try:
+        graph = onnx_files(model, network, {WEIGHTS_KEY: manifest.weights_sha256 or ""})
+    except OSError as error:
+        raise unwritable(Path(tempfile.gettempdir(), ONNX), error) from error
     files = {
         MANIFEST: manifest.model_dump_json(indent=2).encode(),  # first, since it marks the folder as ours
         WEIGHTS: weights,
         SOURCE: model_source(network, standardised, manifest.classes, scaling).encode(),
-        **onnx_files(model, network, {WEIGHTS_KEY: manifest.weights_sha256 or ""}),
+        **graph,
     }
     with ExitStack() as renames:  # no file is replaced until all are on the disk
         for name, content in reversed(files.items()):

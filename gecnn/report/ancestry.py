@@ -42,7 +42,7 @@ def ancestry_chart(study: Study) -> Chart | None:
     quiet = {"showlegend": False, "hoverinfo": "skip"}
     traces = (
         charts.lines("", edges, {"color": "#cdd4db", "width": 1}, **quiet),
-        charts.dots("Other ancestors", others, "index", charts.cloud(len(others))),
+        charts.dots("Other ancestors", others, "index", charts.scatter_marker(len(others))),
         charts.lines("", [map(place, line)], {"color": charts.BLUE, "width": 2}, **quiet),
         charts.dots("Direct line", line, "index", {"color": charts.BLUE, "size": 8}),
         charts.dots("No fitness", unscored, "index", {"color": charts.INK, "symbol": "x", "size": 8})

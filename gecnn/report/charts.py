@@ -93,7 +93,7 @@ def dots(name: str, candidates: Sequence[Candidate], x: str, marker: Spec, **opt
     }
 
 
-def cloud(count: int) -> Spec:
+def scatter_marker(count: int) -> Spec:
     """A marker that gets smaller and fainter in a crowd."""
     size, opacity = (7, 0.7) if count < 150 else (5, 0.5) if count < 1_500 else (3.5, 0.35)
     return {"size": size, "opacity": opacity, "color": GREY}

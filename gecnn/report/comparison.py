@@ -5,7 +5,7 @@ from statistics import fmean
 
 from gecnn.report import charts
 from gecnn.report.charts import Chart, Spec
-from gecnn.report.progress import SIZES, best_so_far, corners, front_line, size_figure
+from gecnn.report.progress import SIZES, best_so_far, change_points, front_line, size_figure
 from gecnn.report.studies import ANY, Scale, Study
 
 
@@ -26,7 +26,7 @@ def _band(study: Study, colour: str, trained_only: bool) -> Iterator[Spec]:
     ]
     steps = [
         (count, known)
-        for count, values in corners(list(zip(*courses, strict=False)))
+        for count, values in change_points(list(zip(*courses, strict=False)))
         if len(known := [value for value in values if value is not None]) == len(values)
     ]
     group = {"legendgroup": study.label}

@@ -35,7 +35,9 @@ class Mistake(NamedTuple):
 
 def _cells(study: Study) -> Confusion:
     """Of the first final training, whose weights are kept."""
-    results = (again.result for again in study.retrainings if again.result and study.record.winner)
+    results = (
+        retraining.result for retraining in study.retrainings if retraining.result and study.record.winner
+    )
     return next((result.confusion for result in results if result.confusion), ())
 
 

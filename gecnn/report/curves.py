@@ -42,9 +42,9 @@ def _search(study: Study) -> list[Spec]:
 
 def _retrainings(study: Study, stage: Stage) -> list[Spec]:
     groups: dict[tuple[int, int], list[Trial]] = {}
-    for again in study.retrainings:
-        if again.stage is stage:
-            groups.setdefault((again.run, again.index), []).append(again)
+    for retraining in study.retrainings:
+        if retraining.stage is stage:
+            groups.setdefault((retraining.run, retraining.index), []).append(retraining)
     return [
         _curves(_name(study, *key), trials, charts.colour(place), 1.8 if len(trials) < 5 else 0.8)
         for place, (key, trials) in enumerate(groups.items())

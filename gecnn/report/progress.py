@@ -15,20 +15,20 @@ SIZES: dict[Objective, str] = {"parameters": "Parameters", "flops": "FLOPs"}
 
 def best_so_far(run: Sequence[Candidate]) -> list[float | None]:
     """After each candidate, the highest fitness of those that finished."""
-    best, course = None, []
+    best, running_best = None, []
     for candidate in run:
         if candidate.can_win and (value := fitness(candidate)) is not None:
             best = value if best is None else max(best, value)
-        course.append(best)
-    return course
+        running_best.append(best)
+    return running_best
 
 
-def corners(course: Sequence[T]) -> list[tuple[int, T]]:
+def change_points(running_best: Sequence[T]) -> list[tuple[int, T]]:
     """The counts, from 1, at which a course changes or ends."""
     return [
         (count, value)
-        for count, value in enumerate(course, 1)
-        if count in (1, len(course)) or value != course[count - 2]
+        for count, value in enumerate(running_best, 1)
+        if count in (1, len(running_best)) or value != running_best[count - 2]
     ]
 
 
@@ -45,7 +45,7 @@ def _run_lines(study: Study) -> Iterator[Spec]:
     apart = 1 < len(numbers) <= len(charts.COLOURS)
     for place, group in enumerate([[number] for number in numbers] if apart else [list(numbers)]):
         name, colour = f"Run {place}" if apart else "Best", charts.colour(place)
-        best = (corners(best_so_far(study.runs[run])) for run in group)
+        best = (change_points(best_so_far(study.runs[run])) for run in group)
         means = (_population_means(study.runs[run], study.record.populations.get(run, ())) for run in group)
         line = {"color": colour, "width": 2.2 if len(group) == 1 else 1}
         yield charts.lines(name, best, line | {"shape": "hv"}, legendgroup=name)
@@ -60,7 +60,7 @@ def _run_lines(study: Study) -> Iterator[Spec]:
         yield charts.lines("Population mean", [[]], {"color": charts.INK, "dash": "dot", "width": 1.5})
 
 
-def _close_up(values: Sequence[float]) -> tuple[float, float] | None:
+def _upper_half_range(values: Sequence[float]) -> tuple[float, float] | None:
     """The range of the better half, if a few poor networks squeeze it against the top of the plot."""
     middle, top = median_low(values), max(values)
     margin = (top - middle) / 10
@@ -72,7 +72,7 @@ def fitness_chart(study: Study) -> Chart | None:
     if not scored:
         return None
     shown = charts.sample(scored, charts.MOST_DOTS)
-    marker = charts.cloud(len(shown))
+    marker = charts.scatter_marker(len(shown))
     stopped = marker | {"symbol": "circle-open"}
     traces = (
         charts.dots("Finished", [c for c in shown if c.can_win], "evaluation", marker),
@@ -83,7 +83,7 @@ def fitness_chart(study: Study) -> Chart | None:
     x = charts.count_axis("Evaluations", max(map(len, study.runs)), rangemode="tozero")
     y = charts.fitness_axis(study.scale)
     views = {"All": charts.figure(traces, x, y)}
-    if close_up := _close_up([value for c in scored if (value := fitness(c)) is not None]):
+    if close_up := _upper_half_range([value for c in scored if (value := fitness(c)) is not None]):
         views["Upper half"] = charts.figure(traces, x, y | {"range": close_up})
     experiment = study.record.experiment
     population = (
@@ -124,7 +124,7 @@ def size_chart(study: Study) -> Chart | None:
     views = {}
     for objective in sorted(SIZES, key=lambda name: name != study.record.experiment.search.second_objective):
         traces = (
-            charts.dots("Finished", shown, objective, charts.cloud(len(shown))),
+            charts.dots("Finished", shown, objective, charts.scatter_marker(len(shown))),
             front_line("Pareto front", study, objective, charts.BLUE),
             charts.star(study, objective),
         )

@@ -39,7 +39,11 @@ def summarise(record: Record) -> dict[str, Any]:
     results = [trial.result for trial in (*candidates, *retrainings) if trial.result]
     outcomes = Counter(c.result.outcome if c.result else PENDING for c in candidates)
     trained = [c for c in candidates if c.trained and c.result]
-    contested = {(again.run, again.index) for again in retrainings if again.stage is Stage.SELECTION}
+    contested = {
+        (retraining.run, retraining.index)
+        for retraining in retrainings
+        if retraining.stage is Stage.SELECTION
+    }
     failures = Counter(
         trial.result.reason
         for trial in (*trained, *retrainings)
@@ -73,7 +77,7 @@ def summarise(record: Record) -> dict[str, Any]:
 
 def current_retrainings(record: Record) -> list[Retraining]:
     """Without those of an earlier end, which an extended search still holds."""
-    reruns = [again for again in record.retrainings if again.stage is Stage.SELECTION]
+    reruns = [retraining for retraining in record.retrainings if retraining.stage is Stage.SELECTION]
     return [] if record.stage is Stage.SEARCH else reruns + record.finals
 
 
@@ -94,7 +98,9 @@ def _shown(candidate: Candidate, record: Record) -> dict[str, Any]:
 
 
 def _test(record: Record, candidate: Candidate | None) -> dict[str, Any] | None:
-    finals = [again.result for again in record.retrainings_of(candidate, Stage.FINAL) if again.result]
+    finals = [
+        retraining.result for retraining in record.retrainings_of(candidate, Stage.FINAL) if retraining.result
+    ]
     scores = [result.test for result in finals if result.test is not None]
     if not scores:
         return None

@@ -38,9 +38,9 @@ class Master:
         self.trials: dict[int, tuple[Trial, Job]] = {}  # queued or under way, by their jobs' keys
         self.outages = OutageCheck()
         self.failure = ""  # of a retraining
-        scored = (c for run in controller.runs for c in run.candidates if c.can_win and not dataset)
-        if quickest := min(scored, key=_seconds, default=None):
-            self.outages.note_success(self._job(quickest), _seconds(quickest))
+        if controller.finalists and not dataset:
+            best = controller.finalists[0]
+            self.outages.note_success(self._job(best), best.rank_key[1])
 
     def record(self) -> Record:
         return self.controller.record(time.monotonic() - self.began)
@@ -72,7 +72,7 @@ class Master:
             if time.monotonic() - self.ticked > TICK:
                 self._tick()
             if not (self.trials or self.controller.has_work):
-                for trial, result in self.outages.assume():
+                for trial, result in self.outages.assume(self.controller.timed):
                     self._record(trial, result)
             self.scheduler.dispatch()
             if not self.outages.assumed:
@@ -116,11 +116,7 @@ class Master:
         """Record a result, unless it is a failure that may not be the candidate's."""
         failed = result.outcome is Outcome.FAILED
         if failed and isinstance(trial, Retraining):
-            kind = "final training" if trial.stage is Stage.FINAL else "rerun"
-            self.failure = (
-                f"a {kind} of candidate {trial.run}:{trial.index} failed ({result.reason}), though it "
-                "trained in the search. The failure was not recorded; the same command tries it again"
-            )
+            self.failure = _retraining_failure(trial, result)
         elif failed and not (self.dataset or job.control):
             if self.outages.control:
                 self._queue(trial)
@@ -129,7 +125,7 @@ class Master:
         elif not self.outages.confirms(trial, result):
             self._record(trial, result)
             if result.outcome is Outcome.OK and not self.dataset:
-                for earlier in self.outages.note_success(job, result.seconds):
+                for earlier in self.outages.note_success(job, result.rank_key[1]):
                     self._queue(earlier)
 
     def _record(self, trial: Trial, result: Result) -> None:
@@ -158,7 +154,9 @@ class Master:
             done = sum(len(run.candidates) for run in controller.runs) - len(self.trials)
             total = None if controller.timed else controller.budget * search.runs
         else:
-            planned = [again for again in controller.retrainings if again.stage is controller.stage]
+            planned = [
+                retraining for retraining in controller.retrainings if retraining.stage is controller.stage
+            ]
             done, total = len(planned) - len(self.trials), len(planned)
         best = controller.finalists[0].rank_key[1] if controller.finalists else None
         scheduler = self.scheduler
@@ -166,5 +164,15 @@ class Master:
         return Progress(controller.stage, done, total, self.forecast.trainings, best, busy, left)
 
 
-def _seconds(candidate: Candidate) -> float:
-    return candidate.result.seconds if candidate.result else 0.0
+def _retraining_failure(retraining: Retraining, result: Result) -> str:
+    name, final = f"{retraining.run}:{retraining.index}", retraining.stage is Stage.FINAL
+    way_out = (
+        f"`gecnn export --candidate {name} --epochs N` trains a model"
+        if final
+        else "--set final.finalists=1 skips the reruns"
+    )
+    return (
+        f"a {'final training' if final else 'rerun'} of candidate {name} failed ({result.reason}), "
+        "though it trained in the search. The failure was not recorded, and the same command tries again. "
+        f"If it keeps failing, {way_out}"
+    )

@@ -6,9 +6,11 @@ from gecnn.cluster.messages import Job
 from gecnn.errors import GecnnError
 from gecnn.records import Outcome, Result, Trial
 
+MAX_ASSUMED = 500  # under a budget in hours, which a function that never works would otherwise use up
+
 
 class OutageCheck:
-    """A worker checks each failure with a control: the quickest job that has succeeded.
+    """A worker checks each failure with a control: the best candidate so far, which surely did real work.
 
     Until a job succeeds there is no control, and a failure proves nothing. Such failures are held. If the
     search cannot go on without them, it assumes that they are real, and is not saved until that is confirmed.
@@ -16,20 +18,25 @@ class OutageCheck:
 
     def __init__(self) -> None:
         self.control: Job | None = None
-        self.seconds = 0.0  # that the control took
+        self.fitness = 0.0  # the control's
         self.held: list[tuple[Trial, Result]] = []
         self.assumed: dict[tuple[int, int], tuple[Trial, Result]] = {}  # by run and index
 
-    def note_success(self, job: Job, seconds: float) -> list[Trial]:
+    def note_success(self, job: Job, fitness: float) -> list[Trial]:
         """Gives the trials to try again, which only the first success does."""
         failures = [] if self.control else [*self.assumed.values(), *self.held]
-        if not self.control or seconds < self.seconds:
-            self.control, self.seconds, self.held = replace(job, control=None), seconds, []
+        if not self.control or fitness > self.fitness:
+            self.control, self.fitness, self.held = replace(job, control=None), fitness, []
         return [trial for trial, _ in failures]
 
-    def assume(self) -> list[tuple[Trial, Result]]:
+    def assume(self, timed: bool) -> list[tuple[Trial, Result]]:
         """Gives the held failures, for the search to go on from."""
         held, self.held = self.held, []
+        if held and timed and len(self.assumed) >= MAX_ASSUMED:
+            raise GecnnError(
+                f"the fitness function failed for each of the first {len(self.assumed):,} candidates, most "
+                f"recently with {held[-1][1].reason}. Nothing was recorded"
+            )
         self.assumed |= {(trial.run, trial.index): (trial, result) for trial, result in held}
         return held
 

@@ -59,7 +59,7 @@ def run_search(request: Request, pool: Pool, stop: StopSignal, display: Display)
             parse_grammar(record.grammar, record.experiment.search.grammar),
         )
         placements = pool.placements(gpus=device != "cpu")
-        workers = choose_workers(placements, device)  # a missing GPU is told before a download
+        workers = choose_workers(placements, device)  # a missing GPU is reported before a download
         if request.fitness:
             record, dataset = replace(record, fingerprint=_function_name(request.fitness)), None
             space: Space = TokenSpace(grammar)
@@ -77,13 +77,13 @@ def run_search(request: Request, pool: Pool, stop: StopSignal, display: Display)
             controller = SearchController(record, space)
         scheduler = Scheduler(pool, placements, setup, stop, display.say)
         display.say(scheduler.describe())
-        _advise(controller, scheduler, display)
+        _warn_if_underused(controller, scheduler, display)
         master = Master(controller, scheduler, dataset, path, display, arrived - record.seconds)
         master.run()
         record = master.record()
         if controller.replaced:
             display.say(_replacement(record, controller.replaced))
-        if not record.candidates:  # nothing is lost, and the mended grammar will not be refused
+        if not record.candidates:  # nothing is lost, and the fixed grammar will not be refused
             path.unlink()
             file.backup_path(path).unlink()
             raise _no_valid_network(space)
@@ -118,9 +118,9 @@ def _no_valid_network(space: Space) -> InputError:
 
 def _no_winner(record: Record, path: Path) -> GecnnError:
     reasons = Counter(candidate.result.reason for candidate in record.candidates if candidate.result)
-    remedy = f"Raise --evaluations, or mend the cause and delete {path}, which holds these results"
+    remedy = f"Raise --evaluations, or fix the cause and delete {path}, which holds these results"
     if not any(candidate.result for candidate in file.load(path).candidates):
-        remedy = "Nothing was recorded, so run the command again once the cause is mended"
+        remedy = "Nothing was recorded, so run the command again once the cause is fixed"
     return GecnnError(
         f"none of the {len(record.candidates)} candidates was valid and finished; the commonest cause: "
         f"{reasons.most_common(1)[0][0]}. {remedy}"
@@ -184,7 +184,7 @@ def _with_dataset(
     )
 
 
-def _advise(controller: SearchController, scheduler: Scheduler, display: Display) -> None:
+def _warn_if_underused(controller: SearchController, scheduler: Scheduler, display: Display) -> None:
     lanes = sum(run.engine.lanes for run in controller.runs)
     wanted = (
         len(scheduler.workers) * scheduler.slots

@@ -24,7 +24,7 @@ from gecnn.search.space import Space
 CHILDREN_PER_CALL = 16  # children per call of `advance`, so that the master attends to its workers in between
 # Under a budget in hours:
 MAX_LEAD = (
-    8  # how far a run may get ahead, in fillings of its lanes, since all must reach its count in the end
+    8  # how far a run may get ahead, in multiples of its lanes, since all must reach its count in the end
 )
 MAX_UNTRAINED = (
     5_000  # children in a row, for each run, that cost no training; `ge` could breed such for hours
@@ -47,11 +47,12 @@ def top_candidates(candidates: Iterable[Candidate], count: int) -> list[Candidat
 def mean_fitness(candidate: Candidate, retrainings: Iterable[Retraining], experiment: Experiment) -> float:
     """Over its reruns, and its training in the search if that was as long. One that failed counts as zero."""
     reruns = [
-        again
-        for again in retrainings
-        if again.stage is Stage.SELECTION and (again.run, again.index) == (candidate.run, candidate.index)
+        retraining
+        for retraining in retrainings
+        if retraining.stage is Stage.SELECTION
+        and (retraining.run, retraining.index) == (candidate.run, candidate.index)
     ]
-    results = [again.result for again in reruns if again.result]
+    results = [retraining.result for retraining in reruns if retraining.result]
     if candidate.result and (experiment.rerun_epochs == experiment.training.epochs or not results):
         results.append(candidate.result)
     return fmean(result.fitness or 0.0 for result in results)
@@ -207,17 +208,17 @@ class SearchController:
         others = [old for old in self.retrainings if old.stage is not stage]
         if stage is Stage.FINAL:  # an earlier winner's weights and test scores stay until there are new ones
             others += (old for old in known.values() if old.result and old.result.test is not None)
-        self.retrainings = sorted(others + wanted, key=lambda again: again.stage is Stage.FINAL)
-        for again in wanted:
-            if again.result and again.result.outcome is Outcome.FAILED:  # format 2 recorded these
-                again.result, again.passed = None, 0
+        self.retrainings = sorted(wanted + others, key=lambda retraining: retraining.stage is Stage.FINAL)
+        for retraining in wanted:
+            if retraining.result and retraining.result.outcome is Outcome.FAILED:  # format 2 recorded these
+                retraining.result, retraining.passed = None, 0
         self.stage, self.model = stage, model_training(wanted) if stage is Stage.FINAL else None
-        due = [again for again in wanted if self.is_due(again)]
+        due = [retraining for retraining in wanted if self.is_due(retraining)]
         self._pending = len(due)
         self._new += due
 
-    def is_due(self, again: Retraining) -> bool:
-        return not again.result or (again is self.model and again.lacks_weights)
+    def is_due(self, retraining: Retraining) -> bool:
+        return not retraining.result or (retraining is self.model and retraining.lacks_weights)
 
     def _finish(self) -> None:
         record = self.record(0.0)
@@ -230,6 +231,6 @@ class SearchController:
         if model:
             self.replaced = record.retrainings_of(record.earlier_winner, Stage.FINAL)
             self.retrainings = [
-                again for again in self.retrainings if again.stage is not Stage.FINAL
+                retraining for retraining in self.retrainings if retraining.stage is not Stage.FINAL
             ] + finals
         self.stage = Stage.DONE

@@ -75,9 +75,11 @@ class Forecast:
         epochs = stage_epochs(experiment, controller.stage)
         rest = spread(
             [
-                costs[again.run, again.index] * (epochs - again.passed) / experiment.training.epochs
-                for again in controller.retrainings
-                if again.stage is controller.stage and controller.is_due(again)
+                costs[retraining.run, retraining.index]
+                * (epochs - retraining.passed)
+                / experiment.training.epochs
+                for retraining in controller.retrainings
+                if retraining.stage is controller.stage and controller.is_due(retraining)
             ]
         )
         return rest + finals * (controller.stage is Stage.SELECTION)

@@ -32,7 +32,7 @@ class Space(Protocol):
     @property
     def grammar(self) -> Grammar: ...
 
-    def judge(self, tokens: Tokens) -> Phenotype: ...
+    def check(self, tokens: Tokens) -> Phenotype: ...
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class NetworkSpace:
     max_parameters: float = float("inf")
     max_flops: float = float("inf")
 
-    def judge(self, tokens: Tokens) -> Phenotype:
+    def check(self, tokens: Tokens) -> Phenotype:
         return check_network(tokens, self.image, self.classes, self.max_parameters, self.max_flops)
 
 
@@ -73,7 +73,7 @@ class TokenSpace:
 
     grammar: Grammar
 
-    def judge(self, tokens: Tokens) -> Phenotype:
+    def check(self, tokens: Tokens) -> Phenotype:
         return Phenotype(Outcome.OK, tokens_text(tokens))
 
 
@@ -81,4 +81,4 @@ def express(space: Space, genome: Genome) -> Phenotype:
     tokens = derive(space.grammar, genome)
     if tokens is None:
         return Phenotype(Outcome.UNMAPPED, reason=f"the derivation passes {MAX_EXPANSIONS} expansions")
-    return space.judge(tokens)
+    return space.check(tokens)

@@ -51,7 +51,7 @@ class _Tally:
         }
 
 
-def census(grammar: Grammar, image: Shape, classes: int, derivations: int | None) -> dict[str, Any]:
+def space_statistics(grammar: Grammar, image: Shape, classes: int, derivations: int | None) -> dict[str, Any]:
     """`networks` is the number of distinct valid ones, where every derivation was tried."""
     space = NetworkSpace(grammar, image, classes, Search.model_fields["max_parameters"].default, MAX_FLOPS)
     grower, rng = Grower(grammar), Random(0)
@@ -95,7 +95,7 @@ def _tally(space: NetworkSpace, mapper: TreeMapper, genomes: Iterable[Genome], e
             # Causes that differ only in their numbers and values are one.
             cause = re.sub(r"(layer \d+, \w+)[^,]*|'[^']*'|\d[\d,x]*", _layer_name, phenotype.reason)
             tally.failed[phenotype.outcome, cause].append(brief(phenotype.reason, 300))
-        if (effort := effort - _effort(mapper.tree(genome), phenotype)) <= 0:
+        if (effort := effort - _sampling_cost(mapper.tree(genome), phenotype)) <= 0:
             break
     return tally
 
@@ -104,7 +104,7 @@ def _layer_name(match: re.Match[str]) -> str:
     return match[1].split()[-1] if match[1] else ""
 
 
-def _effort(tree: Tree | None, phenotype: Phenotype) -> int:
+def _sampling_cost(tree: Tree | None, phenotype: Phenotype) -> int:
     if not tree:
         return MAX_EXPANSIONS
     if phenotype.network:

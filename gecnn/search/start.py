@@ -31,7 +31,7 @@ def _genome(space: Space, entry: str) -> Genome:
     if any(map(str.isdigit, entry)) and not any(map(str.isalpha, entry)) and not begins_with_token:
         return parse_genome(entry)
     if not is_tokens:
-        return _LayerReader(_valid(space.judge((entry,))).layers).genome(space.grammar)
+        return _LayerReader(_valid(space.check((entry,))).layers).genome(space.grammar)
     if genome := _from_tokens(space.grammar, entry):
         return genome
     raise InputError(f"the grammar {space.grammar.source} cannot derive these tokens")

@@ -38,16 +38,16 @@ class Stopping:
     def __init__(self, experiment: Experiment) -> None:
         self.epochs, self.objective = experiment.training.epochs, experiment.search.second_objective
         self.margins = rungs(self.epochs)
-        self._contenders: list[Candidate] = []
+        self._best: list[Candidate] = []
 
     def note_result(self, candidate: Candidate) -> None:
         if candidate.result and len(candidate.result.curve) >= self.epochs:
-            self._contenders.append(candidate)
+            self._best.append(candidate)
 
     def thresholds(self, candidate: Candidate) -> Thresholds:
         """With a second objective, a candidate is held only against leaders that are no larger."""
-        self._contenders = top_k_by_size(self._contenders, self.objective, LEADERS)
-        rivals = [c for c in self._contenders if size(c, self.objective) <= size(candidate, self.objective)]
+        self._best = top_k_by_size(self._best, self.objective, LEADERS)
+        rivals = [c for c in self._best if size(c, self.objective) <= size(candidate, self.objective)]
         curves = [leader.result.curve for leader in top_k_by_size(rivals, None, LEADERS) if leader.result]
         if len(curves) < LEADERS:
             return ()

@@ -51,7 +51,7 @@ class TreeEngine(RandomEngine):
         super().__init__(space, lanes)
         self.objective, self.start = objective, start
         self.pending: dict[int, Candidate] = {}
-        self._contenders: list[Candidate] = []
+        self._best: list[Candidate] = []
         self._merged = 0  # results that have been merged into the contenders
         self._individual = lru_cache(maxsize=1024)(self._decode)
 
@@ -66,18 +66,16 @@ class TreeEngine(RandomEngine):
     def breed(self, index: int, rng: Random) -> Child | None:
         if index < len(self.start):
             return Child(self.start[index], operators="start")
-        self._contenders = top_k_by_size(
-            self._contenders + self.results[self._merged :], self.objective, BEST
-        )
+        self._best = top_k_by_size(self._best + self.results[self._merged :], self.objective, BEST)
         self._merged = len(self.results)
-        if self._contenders and len(self.results) >= MIN_RESULTS:
+        if self._best and len(self.results) >= MIN_RESULTS:
             with one_thread():
                 if child := self._best_child(rng):
                     return child
         return super().breed(index, rng)
 
     def _best_child(self, rng: Random) -> Child | None:
-        best, front = self._contenders, []
+        best, front = self._best, []
         if self.objective:
             # Each child works on one part of the front: its parents are the fittest up to a size.
             front = pareto_front(best, self.objective)

@@ -7,7 +7,7 @@ from gecnn.network.assembly import Network
 from gecnn.training.fused import fusable, fuse
 from gecnn.training.kernels.adam import adam_step
 from gecnn.training.kernels.loss import loss_gradient
-from gecnn.training.learner import TrainContext, standalone
+from gecnn.training.learner import TrainContext, cpu_copy
 from gecnn.training.modules import channels_first, channels_last
 from gecnn.training.paper import BETAS, EPSILON, PaperLearner
 
@@ -37,5 +37,5 @@ class FusedLearner(PaperLearner):
         weights = {}
         for (name, shape), stored in zip(self.shapes.items(), self._split(self.master.cpu()), strict=True):
             unpadded = stored.reshape(len(stored), -1)[: shape[0], : shape[1:].numel()]
-            weights[name] = standalone(channels_first(unpadded.reshape(shape)))
+            weights[name] = cpu_copy(channels_first(unpadded.reshape(shape)))
         return weights

@@ -110,7 +110,7 @@ class Learner(ABC):
 
     def weights(self) -> dict[str, Tensor]:
         """The state_dict of the plain model."""
-        return {name: standalone(tensor) for name, tensor in self.model.state_dict().items()}
+        return {name: cpu_copy(tensor) for name, tensor in self.model.state_dict().items()}
 
 
 def choose_learner(network: Network, recipe: str, kernels: bool) -> type[Learner]:
@@ -125,7 +125,7 @@ def activations(network: Network) -> int:
     return sum(math.prod(node.output) for _, node in walk(network.nodes))
 
 
-def standalone(tensor: Tensor) -> Tensor:
+def cpu_copy(tensor: Tensor) -> Tensor:
     """A copy that safetensors can store."""
     return tensor.to("cpu", copy=True, memory_format=torch.contiguous_format).contiguous()
 

@@ -20,7 +20,7 @@ from gecnn.seeds import derive_seed
 from gecnn.training.batches import Batch, BatchRunner
 from gecnn.training.device import Device
 from gecnn.training.device_data import DeviceData
-from gecnn.training.learner import TrainContext, choose_learner, standalone
+from gecnn.training.learner import TrainContext, choose_learner, cpu_copy
 from gecnn.training.metrics import accuracy, fit_temperature
 from gecnn.training.modules import channels_first, restore
 from gecnn.training.sampling import Oversample, Shuffle
@@ -106,7 +106,7 @@ class Loop:
                 yield Passed(job.key, epoch)
         result = self._result(Outcome.OK)
         yield Finished(
-            job.key, (yield from self._conclude(result)) if job.test or job.keep_weights else result
+            job.key, (yield from self._test_and_save(result)) if job.test or job.keep_weights else result
         )
 
     def _train_epoch(self, runner: BatchRunner) -> Iterator[None]:
@@ -140,7 +140,7 @@ class Loop:
         balanced = self.config.metric == "balanced"
         return accuracy(self.logits.argmax(1).cpu(), self.data.validation.labels.cpu(), balanced)
 
-    def _conclude(self, result: Result) -> Generator[None, None, Result]:
+    def _test_and_save(self, result: Result) -> Generator[None, None, Result]:
         """Keep the weights, and test them in the plain float32 model, which is the one that users export."""
         weights, test = self.learner.weights(), self.data.test
         if self.job.test:
@@ -181,7 +181,7 @@ class Loop:
 
     def save(self) -> str:
         """Store the state, and give its file's name."""
-        state = {name: standalone(tensor) for name, tensor in self.learner.state().items()}
+        state = {name: cpu_copy(tensor) for name, tensor in self.learner.state().items()}
         state["curve"] = torch.tensor(self.curve, dtype=torch.float64)
         state["place"] = torch.tensor([self.part, self.seconds, self.started], dtype=torch.float64)
         state["temperature"] = torch.tensor(self.temperature, dtype=torch.float64)

@@ -1,10 +1,13 @@
 """The process that trains, started by a supervisor."""
 
 import ctypes
+import io
 import os
 import signal
+import sys
 import traceback
 from multiprocessing.connection import Connection
+from typing import Any
 
 from gecnn.cluster.messages import Fault, Halt, Ready, Start
 from gecnn.errors import GecnnError
@@ -12,6 +15,16 @@ from gecnn.training.evaluator import Evaluator
 from gecnn.training.fallback import Fallbacks, is_out_of_memory, one_line
 
 PR_SET_PDEATHSIG = 1
+
+
+class LossyOutput(io.FileIO):
+    """A fitness function's print must not fail because nobody reads the log any more."""
+
+    def write(self, content: Any) -> int:
+        try:
+            return super().write(content)
+        except OSError:
+            return len(content)
 
 
 def open_evaluator(start: Start, pipe: Connection) -> Evaluator:
@@ -56,6 +69,12 @@ def main(descriptor: int, parent: int) -> None:
     if os.getppid() != parent:
         return
     os.set_inheritable(descriptor, False)
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(
+            LossyOutput(number, "w", closefd=False), errors="backslashreplace", write_through=True
+        )
+        for number in (1, 2)
+    )
     pipe, ready = Connection(descriptor), False
     try:
         evaluator = open_evaluator(pipe.recv(), pipe)
