@@ -1,6 +1,7 @@
 """The command line. Each command's module is imported on use, so that the short ones start quickly."""
 
 import errno
+import gc
 import signal
 import sys
 from pathlib import Path
@@ -292,6 +293,7 @@ def doctor(data_dir: DataDir = None, device: Device = None, checkpoint: Checkpoi
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # the usual 700 would spend a fifth of an export on collecting
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         try:
@@ -316,5 +318,6 @@ def main() -> None:
             sys.stdout.flush()
         except OSError:
             discard_output()
+        gc.freeze()  # spares the last collection
         # Python drops its handlers as it exits, and a scheduler's warning would then kill the rank.
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)

@@ -74,8 +74,9 @@ def test_the_reference_trains_many_distinct_networks(reference, engine):
     assert any(row["reused"] if engine == "ge" else row["outcome"] == "stopped" for row in rows)
 
 
-@pytest.mark.parametrize("ranks", [1, 3, 9])
-def test_the_number_of_ranks_changes_nothing(ranks, engine, reference, tmp_path):
+def test_the_number_of_ranks_changes_nothing(engine, reference, tmp_path):
+    """The reference has no launcher, and the next test resumes on 2 and 3 ranks."""
+    ranks = {"ge": 1, "tree": 9}[engine]
     gecnn(*evolve(tmp_path, engine), cwd=tmp_path, launcher=mpich(ranks))
     assert story(tmp_path) == story(reference)
     if ranks > 1:

@@ -1,6 +1,7 @@
 """The process that trains, started by a supervisor."""
 
 import ctypes
+import gc
 import io
 import os
 import signal
@@ -77,7 +78,10 @@ def main(descriptor: int, parent: int) -> None:
     )
     pipe, ready = Connection(descriptor), False
     try:
+        gc.disable()  # collections would take a quarter of the time of importing torch
         evaluator = open_evaluator(pipe.recv(), pipe)
+        gc.freeze()
+        gc.enable()
         pipe.send(Ready())
         ready = True
         work(pipe, evaluator)
