@@ -22,7 +22,7 @@ class Input(Preprocessing):
 class TrainingData(BaseModel):
     name: str  # without its folders
     trained_on: dict[str, int | None]  # the splits that the weights learnt from, with their images if known
-    splits: dict[str, str]  # where each split came from
+    splits: dict[str, str]  # where the validation and test splits came from
     reading: dict[str, Any]  # the data settings that say how it was read, such as its label column
 
 

@@ -95,7 +95,7 @@ def _training_data(record: Record, config: TrainConfig) -> TrainingData:
         trained_on={
             split: record.sizes.get(split) for split in ("train", "validation")[: 1 + config.with_validation]
         },
-        splits={split: str(origin) for split, origin in record.origins.items()},
+        splits={split: str(origin) for split, origin in record.origins.items() if split != "train"},
         reading=settings.model_dump(
             include={"label", "split", "group", "image_column", "shape"}, exclude_none=True
         ),
