@@ -13,6 +13,7 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
+from scipy.stats import binomtest
 
 from gecnn.checkpoint.file import load, save
 from gecnn.data.sources import SAMPLE
@@ -94,6 +95,10 @@ def test_the_source_onnx_and_predict_each_give_the_recorded_test_accuracy(name, 
         json.loads(finish(start(JUDGE, cwd=folder, program=[sys.executable, "-c"])).stdout) == [recorded] * 2
     )
     assert json.loads((folder / "model/model.json").read_text())["test_accuracy"] == recorded
+    low, high = binomtest(round(90 * recorded), 90).proportion_ci(method="wilson")
+    gecnn("report", cwd=folder)
+    for shown in gecnn("status", cwd=folder).stdout, (folder / "report.html").read_text():
+        assert f"90 images, 95% interval {low:.2%} to {high:.2%}" in shown
     predicted = rows(gecnn("predict", "model", photos / "test", cwd=folder).stdout)
     assert {row["label"] for row in predicted} == {"'=SUM(A1)", *CLASSES[1:]}
     assert (
@@ -163,6 +168,10 @@ def test_a_search_that_stored_no_temperature_gets_it_from_a_training_without_the
     assert "calibrates its confidence" in gecnn("export", cwd=tmp_path).stdout
     assert (tmp_path / "model/model.json").read_text() == (modern / "model/model.json").read_text()
     assert json.loads((tmp_path / "model/model.json").read_text())["temperature"] < 0.9
+    record.winner.flops *= 10**6  # as if it had been found on GPUs
+    save(tmp_path / "checkpoint.h5", record)
+    assert "stays uncalibrated: that training would take" in gecnn("export", cwd=tmp_path).stdout
+    assert json.loads((tmp_path / "model/model.json").read_text())["temperature"] is None
 
 
 def test_what_cannot_be_exported_or_predicted_is_named_and_nothing_is_lost(modern, photos, tmp_path):

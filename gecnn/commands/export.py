@@ -6,18 +6,24 @@ from pathlib import Path
 
 from gecnn import storage
 from gecnn.checkpoint import file
+from gecnn.cluster.placement import Placement
 from gecnn.cluster.pools import run_with_workers
 from gecnn.cluster.signals import StopSignal
+from gecnn.config.defaults import training_seconds
 from gecnn.config.experiment import Settings, override
+from gecnn.data.sources import data_folder
+from gecnn.data.standard import SOURCES, find_files
 from gecnn.errors import GecnnError, InputError, Interrupted
 from gecnn.export.model import TrainedModel, check_output, write_model
 from gecnn.records import INVALID, Candidate, Record, Result, Stage
-from gecnn.runner.dataset import open_dataset
+from gecnn.runner.dataset import Dataset, open_dataset
 from gecnn.runner.jobs import make_job
 from gecnn.runner.output import log
 from gecnn.runner.progress import Log
 from gecnn.runner.single import SingleRunner, work_folder
 from gecnn.search.controller import top_candidates
+
+CALIBRATION_SECONDS = 300  # the most that is spent on a training which only calibrates
 
 
 def run(checkpoint: Path, output: Path, name: str | None, settings: Settings, stop: StopSignal) -> None:
@@ -101,30 +107,51 @@ def _train_missing(
     if not stored:
         runner.say(f"candidate {candidate.run}:{candidate.index} has no stored weights, so it is trained now")
         stages.append(Stage.FINAL)
-    results: list[Result] = []
+    if stored and checks_data:
+        _open_same_dataset(record, [], runner, folder)
     try:
-        workers = [runner.choose_worker(experiment)] if stages else []
-        if workers or checks_data:
-            dataset = open_dataset(experiment, folder, workers, runner.stop, runner.say)
-            if dataset.header.fingerprint != record.fingerprint:
-                name = experiment.data.name
-                raise InputError(
-                    f"{name} has other images or labels than the search; name its own with --data"
-                )
-            jobs = [
-                make_job(candidate.network, experiment, dataset, stage, candidate.run) for stage in stages
-            ]
-            jobs = [replace(job, keep_weights=job.test) for job in jobs]
-            results = runner.run(jobs, experiment, workers[0], dataset, folder) if jobs else []
+        results = _train(record, candidate, stages, runner, folder) if stages else []
     except GecnnError as error:
-        if checks_data or not stored or isinstance(error, Interrupted):
+        if not stored or isinstance(error, Interrupted):
             raise
         runner.say(f"the confidence stays uncalibrated: {error}")
+        results = []
     result, weights = stored or (results[-1], (folder / results[-1].weights).read_bytes())
     temperature = result.temperature or (results[0].temperature if results else None) or temperature
-    config = make_job(candidate.network, experiment, None, Stage.FINAL).config
     if not temperature and not stages:
         runner.say("this search stored no temperature, so the confidence is calibrated only with --epochs")
+    config = make_job(candidate.network, experiment, None, Stage.FINAL).config
     return TrainedModel(
         candidate.network, config, replace(result, temperature=temperature), weights, candidate
     )
+
+
+def _train(
+    record: Record, candidate: Candidate, stages: list[Stage], runner: SingleRunner, folder: Path
+) -> list[Result]:
+    """Calibration alone is worth neither a download nor hours of a login node."""
+    experiment, optional = record.experiment, Stage.FINAL not in stages
+    name, data_dir = experiment.data.name, data_folder(experiment.cluster.data_dir)
+    if optional and name in SOURCES and not find_files(SOURCES[name], data_dir):
+        raise GecnnError(f"{name} is not in {data_dir}; `gecnn data {name}` fetches it")
+    worker = runner.choose_worker(experiment)
+    dataset = _open_same_dataset(record, [worker], runner, folder)
+    seconds = training_seconds(
+        candidate.flops, experiment.training.epochs * dataset.sizes["train"], worker.gpu is not None
+    )
+    if optional and seconds > CALIBRATION_SECONDS:
+        raise GecnnError(f"that training would take about {seconds / 60:,.0f} minutes on this device")
+    jobs = [make_job(candidate.network, experiment, dataset, stage, candidate.run) for stage in stages]
+    return runner.run(
+        [replace(job, keep_weights=job.test) for job in jobs], experiment, worker, dataset, folder
+    )
+
+
+def _open_same_dataset(
+    record: Record, workers: list[Placement], runner: SingleRunner, folder: Path
+) -> Dataset:
+    dataset = open_dataset(record.experiment, folder, workers, runner.stop, runner.say)
+    if dataset.header.fingerprint != record.fingerprint:
+        name = record.experiment.data.name
+        raise InputError(f"{name} has other images or labels than the search; name its own with --data")
+    return dataset

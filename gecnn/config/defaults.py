@@ -61,6 +61,11 @@ def default_batch(images: int, image: Shape, gpu: bool) -> int:
     return images // math.ceil(images / max(SMALLEST_BATCH, min(largest, images // STEPS)))
 
 
+def training_seconds(flops: float, images: int, gpu: bool) -> float:
+    """A rough estimate for so many images, over all epochs. A step costs three forward passes."""
+    return 3 * flops * images / FLOPS_A_SECOND[gpu]
+
+
 def default_augmentation(epochs: int) -> str:
     """A short training cannot overfit, and only loses by harder images."""
     return "shifts" if epochs <= 20 else "cutout" if epochs < 100 else "full"
@@ -87,8 +92,8 @@ def resolve_defaults(
     if training.batch_size is None:
         choices[BATCH] = default_batch(images, image, gpu)
     area, hours = max(1, image[0] * image[1] / 32**2), experiment.search.hours or math.inf
-    # What the hours allow of a network's FLOPs times its epochs. A step costs three forward passes.
-    work = 3600 * hours * FLOPS_A_SECOND[gpu] / (3 * TRAININGS * images)
+    # What the hours allow of a network's FLOPs times its epochs.
+    work = 3600 * hours / training_seconds(1, TRAININGS * images, gpu)
     epochs, flops = training.epochs, experiment.search.max_flops
     if is_automatic(experiment, EPOCHS) and work < epochs * SMALLEST * area:
         choices[EPOCHS] = epochs = max(1, int(work / (SMALLEST * area)))
