@@ -99,7 +99,7 @@ def test_class_names_are_the_folders(labels, expected, root):
         (["cat/1", "cat/2"], "only one class"),
         (["cat/1", "dog/1", "a", "b", "c"], r"have no class \(a.png, b.png, c.png\)"),
         (["train/a/1", "train/b/1", "bus/a/1"], r"ambiguous: .* splits \(train\) beside others \(bus/a\)"),
-        (["cat/1", "dog/1", "test/1"], "With --split 1 the others are for training, and with --split none"),
+        (["cat/1", "dog/1", "test/1"], "With --split 1 the others are for training, .* --split none"),
         (["cat/train/1", "dog/test/1", "fox/1"], r"beside others \(fox\)"),
         (["a/cat/1", "a/dog/1", "b/cat/1", "b/dog/1"], r"a, b \(--label 1\) .* cat, dog \(--label 2\)"),
         (["val/cat/1", "test/dog/1"], "no training images, only"),

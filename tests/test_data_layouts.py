@@ -1,11 +1,18 @@
 """Small data sets, laid out as well-known ones are published."""
 
 import itertools
+import re
 import runpy
+from collections import Counter
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from gecnn.config.experiment import Data
+from gecnn.data.inputs import read_inputs
+from gecnn.data.names import SPLITS
+from gecnn.data.reading import read_labelled
 from gecnn.errors import InputError
 from tests.pictures import COLOUR, GIVEN, LABELS, NUMBERS, Prepared, pairs, save, smooth, write_folder
 
@@ -29,6 +36,7 @@ def fields(n):
         "pair": n // 6 * 3 + n % 3,
         "few": n % 4,
         "half": n // 30,
+        "late": int(n in TEST),
     }
 
 
@@ -371,3 +379,143 @@ def test_the_reference_layouts(shared, tmp_path):
             assert len({(item.partition("_")[0], split) for item, split in data.where().items()}) == 40
         if name == "patients":
             assert len({(int(item[4:-4]) % 30, split) for item, split in data.where().items()}) == 30
+
+
+@pytest.mark.parametrize(
+    ("pictures", "masks"),
+    [
+        ("{label}/image_{n}.png", "{label}/mask_{n}.png"),
+        ("{label}/{n}.png", "{label}_masks/{n}.png"),
+        ("{label}/images/{n}.png", "{label}/lung masks/{n}.png"),
+        ("{label}/{n}.png", "{label}/{n}_lesion.png"),
+        ("{label}/{n}.jpg", "{label}/{n}.png"),
+    ],
+)
+def test_masks_are_known_by_their_names_or_their_few_levels(pictures, masks, root):
+    images(root, pictures)
+    images(root, masks, source=COLOUR[..., 0] > 99)
+    assert set(read(root).items) == {pictures.format(**fields(n)) for n in EVERY}
+
+
+def read(source, **settings):
+    return read_labelled(source, Data(name=str(source), **settings))
+
+
+def held_out(source, **settings):
+    """The classes of all images, and the numbers of the test images."""
+    found = read(source, **settings)
+    tests = [item for item, split in zip(found.items, found.splits, strict=True) if SPLITS[split] == "test"]
+    return Counter(found.labels), sorted(int(re.findall(r"\d+", item)[-1]) for item in tests)
+
+
+HELD_OUT = Counter(LABELS), list(TEST)
+
+
+def test_a_table_of_images_and_masks_gives_the_labels_of_its_folder(root):
+    images(root, "a/{n}.png")
+    images(root, "b/{n}.png", source=UNLABELLED)
+    table(root / "labels.csv", "mask_path,scan,label", "b/{n}.png,a/{n}.png,{label}")
+    assert (read(root).items, read(root).labels) == ([f"a/{n}.png" for n in EVERY], LABELS)
+
+
+@pytest.mark.parametrize(("head", "row"), [("id,grade", "{n},{number}"), ("", "{n}.png,{label}")])
+def test_folders_do_not_overrule_a_table_of_numbers_or_without_a_header(head, row, root):
+    images(root, "site{half}/{n}.png")
+    table(root / "labels.csv", head, row)
+    with pytest.raises(InputError, match="--label folder"):
+        read(root)
+
+
+def test_tables_with_other_columns_for_the_same_images_are_joined(root):
+    images(root, "img/{n}.png")
+    table(root / "labels.csv", "id,label", "{n},{label}")
+    table(root / "extra.csv", "id,patient,held_out", "{n},{pair},{late}", EVERY[::-1])
+    assert held_out(root) == HELD_OUT and read(root).groups == [str(fields(n)["pair"]) for n in EVERY]
+
+
+@pytest.mark.parametrize("head", ["image,kind", ""])
+def test_a_test_table_may_have_its_classes_under_another_heading(head, root):
+    images(root, "img/{n}.png")
+    table(root / "train.csv", "file,species", "{n}.png,{label}", range(48))
+    table(root / "test.csv", head, "{n}.png,{label}", TEST)
+    assert held_out(root) == HELD_OUT
+
+
+@pytest.mark.parametrize(
+    ("patterns", "settings"),
+    [
+        ("{label}/train_{n} {label}/val_{n} {label}/test_{n}", {}),
+        ("train_{label}_{n} val_{label}_{n} test_{label}_{n}", {}),
+        ("train/{label}/{n} test/public/{label}/{n} test/private/{label}/{n}", {}),
+        ("train/{label}_0_{n} val/{label}_1_{n} test/{label}_2_{n}", {}),
+        ("a/{label}/{n} b/{label}/{n} c/{label}/{n}", {"split": "1=c"}),
+    ],
+)
+def test_other_paths_that_give_a_test_split(patterns, settings, root):
+    for pattern, rows in zip(patterns.split(), (TRAIN, VAL, TEST), strict=True):
+        images(root, pattern + ".png", rows)
+    assert held_out(root, **settings) == HELD_OUT
+
+
+def test_a_number_at_the_end_of_a_name_may_be_the_class(root):
+    images(root, "{n}_{number}.png")
+    assert Counter(read(root, label="name").labels) == {"0": 20, "1": 20, "2": 20}
+
+
+def test_a_tables_paths_give_groups_and_an_unlabelled_folder_is_no_class(root):
+    images(root / "a", "patient{pair}/{n}.png")
+    table(root / "a/labels.csv", "path,label", "patient{pair}/{n}.png,{label}")
+    assert read(root / "a").groups == [f"patient{fields(n)['pair']}" for n in EVERY]
+    images(root / "b", "{label}/{n}.png")
+    images(root / "b", "unlabeled/{n}.png", TEST)
+    assert Counter(read(root / "b").labels) == Counter(LABELS)
+
+
+@pytest.mark.parametrize(
+    ("head", "row", "option"),
+    [
+        ("y,grade", "{few},{number}", "--label"),
+        ("age_label,diagnosis", "{few},{label}", "--label"),
+        ("lesion,side", "{label},{half}", "--label"),
+        ("label,mouse", "{label},{pair}", "--group"),
+        ("label,data_split", "{label},{late}", "--split"),
+    ],
+)
+def test_columns_with_two_readings_are_a_choice(head, row, option, root):
+    images(root, "{n}.png")
+    table(root / "labels.csv", f"file,{head}", "{n}.png," + row)
+    with pytest.raises(InputError, match=option):
+        read(root / "labels.csv")
+
+
+@pytest.mark.parametrize("rows", [{"test_idx": np.array(TEST)}, {"test_mask": np.array(EVERY) >= 48}])
+def test_an_array_may_select_the_test_rows(rows, tmp_path):
+    np.savez(tmp_path / "set.npz", x=COLOUR, y=LABELS, **rows)
+    assert held_out(tmp_path / "set.npz") == HELD_OUT
+
+
+def test_arrays_of_a_public_and_a_private_test_split(tmp_path):
+    parts = {"train": TRAIN, "public_test": VAL, "private_test": TEST}
+    arrays = {
+        f"{key}_{name}": each[rows]
+        for name, rows in parts.items()
+        for key, each in [("x", COLOUR), ("y", np.array(LABELS))]
+    }
+    np.savez(tmp_path / "set.npz", **arrays)
+    assert Prepared(tmp_path / "set.npz").has_the_given_splits()
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".tif"])
+def test_a_file_for_each_image_with_its_bands_first(suffix, root):
+    bands = np.concatenate([COLOUR, UNLABELLED[..., :2]], 3)
+    for n, image in enumerate(bands):
+        (path := root / LABELS[n] / f"{n}{suffix}").parent.mkdir(parents=True, exist_ok=True)
+        if suffix == ".npy":
+            np.save(path, image.transpose(2, 0, 1))
+        else:
+            planes = [Image.fromarray(image[..., band]) for band in range(5)]
+            planes[0].save(path, save_all=True, append_images=planes[1:])
+    data = Prepared(root)
+    assert data.pairs() == pairs(bands)
+    (batch,) = read_inputs([path], data.header.preprocessing, Data(), labelled=False)
+    assert np.array_equal(batch.images, bands[-1:])

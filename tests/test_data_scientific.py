@@ -178,6 +178,8 @@ def test_signals_are_not_folded_and_flattened_images_are(dtype, arrays):
     waves = np.sin(5 * (1 + NUMBERS[:, None]) * time + random.random((60, 1)) * 6)
     signals = (120 + 100 * waves + random.normal(size=(60, 400))).astype(dtype)
     assert arrays(signals).header.image == (1, 400, 1)
+    tones = 120 + 100 * np.sin(10 * time) * random.random((60, 1))  # which peak in the middle of each row
+    assert arrays(tones.astype(dtype)).header.image == (1, 400, 1)
     assert arrays(signals, settings={"shape": "20x20"}).header.image == (20, 20, 1)
     assert arrays(FIELDS.reshape(60, -1).astype(dtype)).header.image == (24, 24, 1)
 

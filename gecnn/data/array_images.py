@@ -78,15 +78,16 @@ class ImageArrays:
 
 
 def _is_folded(rows: NDArray[Any], side: int) -> bool:
-    """Whether flat rows hold square images. Those show a seam where each of their rows ends."""
+    """Whether flat rows hold square images. Their rows end in a seam, and resemble the next one."""
     if side < 3 or rows.dtype.kind not in "biuf":
         return False
     values = np.nan_to_num(rows.astype(np.float64))
     steps = np.abs(np.diff(values)).mean(0)
     seams, within = np.median(steps[side - 1 :: side]), np.median(steps[side // 2 :: side])
-    if max(seams, within) > SEAM * min(seams, within):
+    below, aside = (np.abs(values[:, lag:] - values[:, :-lag]).mean() for lag in (side, side // 2))
+    if max(seams, within) > SEAM * min(seams, within) and below < aside:
         return True
-    is_smooth = SEAM * steps.mean() < np.abs(values[:, side // 2 :] - values[:, : -(side // 2)]).mean()
+    is_smooth = SEAM * steps.mean() < aside
     return rows.dtype in (np.uint8, bool) and not is_smooth  # bytes without the course of a signal
 
 

@@ -12,7 +12,7 @@ from gecnn.config.experiment import Data
 from gecnn.data.archives import MAX_WHOLE_BYTES, Array
 from gecnn.data.array_images import ImageArrays
 from gecnn.data.columns import Column
-from gecnn.data.names import NONE, SPLIT_WORDS, SPLITS, TEST, TRAIN, words
+from gecnn.data.names import NONE, SPLIT_WORDS, SPLITS, TEST, TRAIN, VALIDATION, words
 from gecnn.data.roles import Roles, assign_roles
 from gecnn.data.rows import Rows
 from gecnn.data.table import Table, check_count, some
@@ -25,6 +25,7 @@ ROLES = {
 }
 SPLIT_KEYS = {**SPLIT_WORDS, "tr": TRAIN, "te": TEST}
 SPLIT_WORD = re.compile(f"({'|'.join(sorted(SPLIT_WORDS, key=len, reverse=True))})")  # as in xtrain
+ROW_KEYS = ("idx", "index", "indices", "indexes", "mask")
 UNNAMED = {"arr_0": "x", "arr_1": "y"}  # np.savez(file, x, y)
 NAME_KEYS = ("classes", "class_names", "classnames", "label_names", "target_names", "list_classes")
 
@@ -39,6 +40,8 @@ def read_arrays(path: Path, arrays: Sequence[Array], settings: Data, labelled: b
             columns = _columns(arrays, images, label)
             roles = assign_roles(path, list(columns), _by_role_names(arrays, settings), needs_label=False)
             roles.labels = _labels(label, images)
+            if not found[1:] and not roles.splits and not settings.split and not settings.legacy:
+                used += _splits_by_rows(arrays, images, roles)
             used += [label, *(array for column, array in columns.items() if column not in roles.unused)]
             layout += [f"{name} with {label.key}", *roles.used]
         else:
@@ -69,6 +72,26 @@ def _columns(arrays: Sequence[Array], images: Array, label: Array) -> dict[Colum
     }
 
 
+def _splits_by_rows(arrays: Sequence[Array], images: Array, roles: Roles) -> list[Array]:
+    """Gives the roles the splits in arrays such as test_idx or test_mask, and returns those arrays."""
+    given = {
+        split: array
+        for array in arrays
+        if len(array.shape) == 1 and _role_name(array) in ROW_KEYS and (split := _split_of(array))
+    }
+    splits = np.full(images.shape[0], TRAIN)
+    for split, array in sorted(given.items()):
+        rows = np.concatenate([np.zeros(0, array.dtype), *array.blocks()])
+        try:
+            splits[rows.astype(bool) if _role_name(array) == "mask" else rows] = split
+        except IndexError:
+            raise InputError(
+                f"{array} does not select images of {images.key}; --split {NONE} ignores it"
+            ) from None
+        roles.splits, roles.origins[split] = splits.tolist(), f"the array {array.key}"
+    return list(given.values())
+
+
 def _by_role_names(arrays: Sequence[Array], settings: Data) -> Data:
     """--group patient_train stands for patient_test too."""
     keys = {array.key: _role_name(array) for array in arrays}
@@ -80,7 +103,12 @@ def _by_role_names(arrays: Sequence[Array], settings: Data) -> Data:
 
 def _parts(array: Array) -> list[str]:
     name = f"{array.prefix} {UNNAMED.get(array.key, array.key)}"
-    parts = [part for word in words(name) for part in SPLIT_WORD.split(word) if part not in ("", "set")]
+    parts = [
+        part
+        for word in words(name)
+        for part in SPLIT_WORD.split(word)
+        if part not in ("", "set", "public", "private")
+    ]
     return [part for part in parts if part not in ("data", "dataset")] or parts
 
 
@@ -89,6 +117,8 @@ def _split_of(array: Array) -> int | None:
     if _is_flag(array):
         return TRAIN
     splits = {SPLIT_KEYS[part] for part in _parts(array) if part in SPLIT_KEYS} or {TRAIN}
+    if splits == {TEST} and "public" in array.key.casefold():
+        return VALIDATION
     return splits.pop() if len(splits) == 1 else None
 
 
@@ -149,6 +179,8 @@ def _find_labels(
         candidates = [array for array in own if _role_name(array) == name]
     else:
         candidates = [array for array in own if _role_of(array) == LABELS]
+        if any(_role_name(array) == "x" and len(array.shape) == 1 for array in own):  # y is a coordinate too
+            candidates = [array for array in candidates if _role_name(array) != "y"]
         if not candidates and len(arrays) == 2:
             candidates = own
     if len(candidates) == 1 or (not candidates and not is_first):

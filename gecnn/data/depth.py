@@ -22,7 +22,7 @@ class Range(NamedTuple):
 
     def holds(self, low: float, high: float, slack: float = SLACK) -> bool:
         margin = slack * (self.high - self.low)
-        return self.low - margin <= low <= high <= self.high + margin
+        return self.low - margin <= float(low) <= float(high) <= self.high + margin
 
     def to_eight_bits(self, values: NDArray[Any], bits: int) -> NDArray[np.uint8]:
         if self.high > 255:

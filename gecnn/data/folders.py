@@ -7,12 +7,12 @@ from dataclasses import replace
 from gecnn.config.experiment import Data
 from gecnn.data import sheets
 from gecnn.data.decoding import ImageFiles
-from gecnn.data.file_names import find_masks
 from gecnn.data.joining import join
 from gecnn.data.label_files import LabelFile, open_label_file
 from gecnn.data.layouts import Layout, read_layout
 from gecnn.data.locating import Locator
-from gecnn.data.names import FOLDER, NAME, NONE, TRAIN
+from gecnn.data.masks import find_masks
+from gecnn.data.names import FOLDER, NAME, NONE, TRAIN, names_group
 from gecnn.data.table import Table, some
 from gecnn.data.walking import Tree, folder_of, stem_of
 from gecnn.errors import InputError
@@ -32,7 +32,7 @@ def table_files(tree: Tree) -> list[str]:
 
 
 def read_folder(tree: Tree, settings: Data) -> Table:
-    masks = set() if settings.legacy else find_masks(tree.images)
+    masks = set() if settings.legacy else find_masks(tree.root, tree.images)
     paths = [path for path in tree.images if path not in masks]
     listed, unread = ([], []) if settings.legacy else _open_label_files(tree, paths, settings)
     try:
@@ -113,4 +113,6 @@ def _folder_layout(tree: Tree, paths: Sequence[str], settings: Data) -> Layout:
         layout = read_layout(str(tree.root), paths, settings.model_copy(update=dict.fromkeys(columns)))
     except InputError:
         return Layout(none, [TRAIN] * len(paths), none, {}, "IMAGE")
-    return layout if len(set(layout.labels) - {""}) > 1 else replace(layout, labels=none)
+    classes = set(layout.labels) - {""}
+    are_groups = all(map(names_group, classes)) and settings.label != FOLDER
+    return layout if len(classes) > 1 and not are_groups else replace(layout, labels=none)

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
+from gecnn.data.axes import channels_last
 from gecnn.data.depth import file_to_eight_bits
 from gecnn.data.table import RawImage, ReadOptions, T
 from gecnn.errors import InputError, Interrupted
@@ -45,6 +46,10 @@ def read_image(path: str, convert: Callable[[RawImage], T], options: ReadOptions
             raise ValueError("it is not a file")
         # Given a path, Pillow before 13.1 maps a rotated TIFF into memory with its sides swapped.
         with file.open("rb") as stream:
+            if stream.peek(4).startswith(np.lib.format.MAGIC_PREFIX):
+                array = np.load(file, mmap_mode="r", allow_pickle=False)
+                _check_size(array.size // 3)
+                return finish(values := channels_last(np.array(array), "Q" * array.ndim), values.shape[:2], 1)
             if stream.peek(4)[:4] in TIFF_STARTS:
                 from gecnn.data.tiff import scientific_tiff  # tifffile is slow to import
 

@@ -1,5 +1,6 @@
 """Reads the images that a trained model is to predict, or to be evaluated on."""
 
+import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gecnn.config.experiment import STANDARD_DATA, Data, data_name
+from gecnn.data.archives import list_npy
 from gecnn.data.classes import class_names
 from gecnn.data.decoding import ImageFiles
 from gecnn.data.loading import load_batches
@@ -19,7 +21,7 @@ from gecnn.data.preprocessing import Preprocessing
 from gecnn.data.reading import ARRAY_FILES, DATA_SUFFIXES, read_labelled, read_table, source_path
 from gecnn.data.sources import data_folder
 from gecnn.data.standard import standard_test_table
-from gecnn.data.table import Say, Table, printable
+from gecnn.data.table import Say, Shape, Table, printable
 from gecnn.data.walking import folder_of
 
 
@@ -53,7 +55,7 @@ def read_inputs(
     tables = (
         (_test_table(str(path), settings, data_dir, say) for path in paths)
         if labelled
-        else _unlabelled_tables(paths, settings)
+        else _unlabelled_tables(paths, settings, preprocessing)
     )
     for table in tables:
         if table.errors:
@@ -81,10 +83,14 @@ def _test_table(name: str, settings: Data, data_dir: str | None, say: Say) -> Ta
     return table
 
 
-def _unlabelled_tables(paths: Sequence[str | Path], settings: Data) -> Iterator[Table]:
+def _unlabelled_tables(
+    paths: Sequence[str | Path], settings: Data, preprocessing: Preprocessing
+) -> Iterator[Table]:
     """Image files in a row make one table, so that they are decoded in parallel."""
 
     def is_image(name: str) -> bool:
+        if name.lower().endswith(".npy") and Path(name).is_file():
+            return _is_one_image(list_npy(Path(name))[0].shape, preprocessing)
         return not Path(name).is_dir() and not name.lower().endswith(DATA_SUFFIXES)
 
     for are_images, run in groupby(map(str, paths), is_image):
@@ -95,6 +101,14 @@ def _unlabelled_tables(paths: Sequence[str | Path], settings: Data) -> Iterator[
             yield from (
                 _with_paths(name, read_table(source_path(name), settings, labelled=False)) for name in run
             )
+
+
+def _is_one_image(shape: Shape, preprocessing: Preprocessing) -> bool:
+    """Whether an array is one image of the model's kind, and not a stack of images or of flat rows."""
+    if len(shape) == 3:
+        return min(shape[0], shape[2]) == preprocessing.channels
+    flat = math.prod(preprocessing.array_shape or ())
+    return len(shape) == 1 or (len(shape) == 2 and shape[1] not in (flat, flat * preprocessing.channels))
 
 
 def _with_paths(name: str, table: Table) -> Table:

@@ -16,6 +16,8 @@ from gecnn.data.table import Table, some
 from gecnn.errors import InputError
 
 CREDIT_WORDS = {"author", "photographer", "license", "licence", "copyright", "source", "url", "camera"}
+SIZE_WORDS = {"width", "height", "size", "channels"}
+FEW_NUMBERS = 20  # a column with more is a measurement
 
 
 @dataclass(frozen=True)
@@ -36,8 +38,13 @@ def join(root: Path, whole: Table, listed: Sequence[LabelFile], settings: Data) 
 
     `whole` has all images below the root, with the labels, splits and groups of their folders.
     """
-    located = _locate(root, whole, listed, settings)
+    located, merged = _side_by_side(_locate(root, whole, listed, settings))
     whole, located, used = _with_lookups(whole, located, settings)
+    classes = {label for each in located for label in each.look_up(whole.labels)} - {""}
+    if len(classes) == 1 and any(
+        len(c.values) > 1 for each in located for c in named_labels(each.listed.others)
+    ):
+        whole = replace(whole, labels=[""] * len(whole.labels))  # all listed images are in one folder
     all_in_folders = all(all(map(_or_missing, each.look_up(whole.labels), each.files)) for each in located)
     tables, covered, leader = list[tuple[Path, Table]](), set[int](), list[Column]()
     for each in located:
@@ -76,7 +83,44 @@ def join(root: Path, whole: Table, listed: Sequence[LabelFile], settings: Data) 
         origins={split: origin for part in (whole, *parts) for split, origin in part.origins.items()},
         errors=[error for part in parts for error in part.errors],
     )
-    return joined, [os.path.relpath(path, root) for path in (*used, *(path for path, _ in tables))]
+    return joined, [os.path.relpath(path, root) for path in (*merged, *used, *(path for path, _ in tables))]
+
+
+def _side_by_side(located: Sequence[Located]) -> tuple[list[Located], list[Path]]:
+    """Files with other columns for the same images become one. Also those that were added to another."""
+    kept, added = list[Located](), []
+    for each in sorted(located, key=lambda each: (each.split or TRAIN, not named_labels(each.listed.others))):
+        row_of = {file: row for row, file in enumerate(each.files)}
+        for at, first in enumerate(kept):
+            heads = [column.head.casefold() for column in (*first.listed.others, *each.listed.others)]
+            are_other = (
+                bool(first.listed.others and each.listed.others)
+                and all(heads)
+                and len(set(heads)) == len(heads)
+            )
+            if (
+                are_other
+                and first.split == each.split
+                and len(row_of) == len(each.files)
+                and row_of.keys() >= {*first.files}
+            ):
+                width = max(column.number for column in (first.listed.images, *first.listed.others))
+                columns = [
+                    Column(
+                        column.head,
+                        width + column.number,
+                        [column.cells[row_of[file]] for file in first.files],
+                    )
+                    for column in each.listed.others
+                ]
+                kept[at] = replace(
+                    first, listed=replace(first.listed, others=[*first.listed.others, *columns])
+                )
+                added.append(each.listed.path)
+                break
+        else:
+            kept.append(each)
+    return kept, added
 
 
 def _with_lookups(
@@ -140,7 +184,7 @@ def _roles(
 
     has_folders = all(map(_or_missing, in_folders, located.files))
     if len(leader) == 1:  # a held-out split has its labels in the same column, or it has none
-        column = column_named(leader[0].name, listed.others)
+        column = column_named(leader[0].name, listed.others) or _alike(leader[0], listed.others)
         if column and any(column.plain()):
             return with_label(column)
         if not has_folders and (column or not named_labels(listed.others)):
@@ -169,10 +213,19 @@ def _roles(
     return replace(roles, labels=in_folders, used=["labels from their paths or another table", *roles.used])
 
 
+def _alike(labels: Column, columns: Sequence[Column]) -> Column | None:
+    """The column with the same class names under another heading, or without a header, in the same place."""
+    alike = (column for column in columns if column.values <= labels.values)
+    return next(
+        (each for each in alike if not each.numeric or (not each.head and each.number == labels.number)), None
+    )
+
+
 def _may_be_labels(column: Column) -> bool:
-    """Beside class folders, a list of credits is no second set of labels."""
-    is_credit = not column.head or CREDIT_WORDS & set(words(column.head))
-    return column.repeats and len(column.values) > 1 and not column.numeric and not is_credit
+    """Beside class folders, credits and measurements are no second set of labels."""
+    is_measured = column.numeric and len(column.values) > FEW_NUMBERS
+    is_other = is_measured or (CREDIT_WORDS | SIZE_WORDS) & set(words(column.head))
+    return column.repeats and len(column.values) > 1 and not is_other
 
 
 def _without_repeats(root: Path, tables: Sequence[tuple[Path, Table]]) -> list[tuple[Path, Table]]:
@@ -191,6 +244,7 @@ def _without_repeats(root: Path, tables: Sequence[tuple[Path, Table]]) -> list[t
         regrouped = any(table.groups[row] and not other.groups[at] for row, _, other, at in repeats)
         if (
             regrouped
+            or (moved and not any(table.labels))
             or (labels and not same_classes(*zip(*labels, strict=True)))
             or 2 * len(moved) > len(table.items)
         ):

@@ -8,9 +8,10 @@ from pathlib import Path
 from gecnn.config.experiment import Data
 from gecnn.data.columns import Column, find_column
 from gecnn.data.decoding import ImageFiles
-from gecnn.data.file_names import name_groups, name_part
+from gecnn.data.file_names import class_reader, name_groups, name_part
 from gecnn.data.layouts import path_splits
 from gecnn.data.locating import Locator
+from gecnn.data.masks import names_masks
 from gecnn.data.names import FOLDER, NAME, NONE, TRAIN, split_mentioned, split_named, words
 from gecnn.data.roles import Roles, assign_roles
 from gecnn.data.rows import Rows
@@ -86,6 +87,7 @@ def open_label_file(path: Path, locator: Locator, settings: Data, by_id: bool) -
 def _image_column(sheet: Sheet, found: Sequence[Column], columns: Sequence[Column], settings: Data) -> Column:
     if settings.image_column:
         return find_column(sheet.path, "data.image_column", settings.image_column, columns)
+    found = [column for column in found if not names_masks(column.head)] or found
     named = [column for column in found if column.head and set(words(column.head)) <= PATH_WORDS]
     full = [column for column in named if "path" in column.head.casefold()]
     distinct = [column for column in found if not column.repeats]
@@ -115,15 +117,16 @@ def label_table(
     items, rows = [file.removeprefix(f"{root}/") for file in files], Rows()
     roles = replace(roles, used=list(roles.used), errors=dict(roles.errors))
     if not roles.labels and (part := PATH_PARTS.get(settings.label)):
-        roles.labels = list(map(part, files))
+        roles.labels = list(map(class_reader(files) if settings.label == NAME else part, files))
         roles.used.append(f"labels in each file's {settings.label}")
+    labels = roles.labels or [""] * len(items)
     if not roles.groups and (part := PATH_PARTS.get(settings.group)):
         roles.groups = list(map(part, files))
         roles.used.append(f"groups in each file's {settings.group}")
     elif not roles.groups and not settings.group and not settings.legacy:
-        roles.groups = name_groups(items)
+        roles.groups = name_groups(items, labels)
     if not roles.splits and split is None and not settings.split and not settings.legacy:
-        roles.splits, rows.origins = path_splits(items, settings)
+        roles.splits, rows.origins = path_splits(items, labels, settings)
     for row, file in enumerate(files):
         if not file:
             roles.errors[row] = f"there is no file {listed.images.cells[row]!r} in {listed.locator.root}"

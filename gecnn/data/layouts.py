@@ -2,17 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from gecnn.config.experiment import Data
-from gecnn.data.file_names import STORAGE_WORDS, name_groups, name_part, names_hold_classes
+from gecnn.data.columns import same_classes
+from gecnn.data.file_names import (
+    STORAGE_WORDS,
+    class_reader,
+    name_groups,
+    name_part,
+    name_splits,
+    names_hold_classes,
+)
 from gecnn.data.names import (
     FOLDER,
     NAME,
     NONE,
     SPLIT_WORDS,
+    TEST,
     TRAIN,
+    VALIDATION,
     names_group,
     plain_words,
     split_mentioned,
@@ -20,13 +30,14 @@ from gecnn.data.names import (
     splits_among,
 )
 from gecnn.data.table import some
-from gecnn.data.walking import folder_of
+from gecnn.data.walking import folder_of, stem_of
 from gecnn.errors import InputError
 
 Levels = dict[int, str]  # the names of a folder and those above it, by their level from 1
 
 CLASS_WORDS = ("train", "valid")  # splits' names that are also the names of ordinary classes
-NO_CLASS = re.compile(r"(?i)unknown|unlabell?ed")
+UNLABELLED = re.compile(r"(?i)unlabell?ed")
+NO_CLASS = re.compile(rf"{UNLABELLED.pattern}|unknown")
 
 
 @dataclass(frozen=True)
@@ -46,6 +57,13 @@ def read_layout(source: str, paths: Sequence[str], settings: Data) -> Layout:
     }
     split_level, split_of = _find_splits(source, levels, settings)
     given = {folder: split_of.get(names.get(split_level, "")) for folder, names in levels.items()}
+    for folder, names in levels.items():
+        if (
+            given[folder] == TEST
+            and names.get(split_level + 1, "").casefold() == "public"
+            and _has_private(levels)
+        ):
+            given[folder] = VALIDATION
     # Beside a training folder, one that names no split holds something else, such as images to predict.
     takes_all = TRAIN not in given.values() or settings.split is not None
     rest = {
@@ -55,12 +73,30 @@ def read_layout(source: str, paths: Sequence[str], settings: Data) -> Layout:
     }
     split = {folder: given[folder] or TRAIN for folder in levels}
     level_of, labels = _find_labels(source, paths, levels, rest, split, settings)
-    groups, group_level = _find_groups(source, paths, folders, levels, level_of, settings)
+    groups, group_level = _find_groups(source, paths, labels, levels, level_of, settings)
     roles = {group_level: "GROUP", split_level: "SPLIT", next(iter(level_of.values()), 0): "CLASS"}
     pattern = [roles.get(level, "*") for level in range(1, max(roles) + 1)]
     origins = {split: f"the folder {name}" for name, split in split_of.items()}
+    if VALIDATION in split.values() and VALIDATION not in origins:
+        origins[VALIDATION] = f"{origins[TEST]}/public"
+    splits = [split[folder] for folder in folders]
+    if not split_level and not settings.split and not settings.legacy:
+        splits, origins = _splits_in_names(paths, labels)
     last = "IMAGE" if level_of else "IMAGE, with the class in its name"
-    return Layout(labels, [split[folder] for folder in folders], groups, origins, "/".join([*pattern, last]))
+    return Layout(labels, splits, groups, origins, "/".join([*pattern, last]))
+
+
+def _has_private(levels: dict[str, Levels]) -> bool:
+    return any("private" in folder.casefold().split("/") for folder in levels)
+
+
+def _splits_in_names(paths: Sequence[str], labels: Sequence[str]) -> tuple[list[int], dict[int, str]]:
+    """Names such as train_7.png give no splits where they repeat the classes, as `valid` may."""
+    split_of = name_splits(paths)
+    splits = [split_of.get(path, TRAIN) for path in paths]
+    if not split_of or same_classes(list(map(str, splits)), labels):
+        return [TRAIN] * len(paths), {}
+    return splits, {split: f"names such as {stem_of(path)}" for path, split in split_of.items()}
 
 
 def _find_labels(
@@ -79,6 +115,7 @@ def _find_labels(
     for path in paths:
         inside[folder_of(path)].append(path)
     level_of, in_names = dict[str, int](), set[str]()
+    read_class: Callable[[str], str] = name_part
     if settings.label not in (None, FOLDER, NAME):
         level_of = dict.fromkeys(rest, _level(source, "--label", settings.label, levels))
     for first in (
@@ -89,7 +126,8 @@ def _find_labels(
         if settings.label != NAME and (level_of := _class_levels(source, rest, leading, settings)):
             break
         if settings.label == NAME or (not settings.label and names_hold_classes(files)):
-            in_names = {name_part(path).casefold() for path in files} - {""}
+            read_class = class_reader(files)
+            in_names = {read_class(path).casefold() for path in files} - {""}
             level_of = {
                 folder: at
                 for folder in rest.keys() - leading
@@ -103,6 +141,8 @@ def _find_labels(
             folder: at for folder, at in last.items() if _may_be_class(levels[folder][at])
         }
     label_of = {folder: levels[folder].get(level, "") for folder, level in level_of.items()}
+    if not settings.legacy:
+        label_of = {folder: name for folder, name in label_of.items() if not UNLABELLED.fullmatch(name)}
     # A held-out split may have in its files' names the classes that another has in its folders.
     known, earliest = in_names or {label.casefold() for label in label_of.values()}, min(split.values())
     by_name = {
@@ -114,14 +154,16 @@ def _find_labels(
 
     def label(path: str) -> str:
         if (folder := folder_of(path)) in by_name:
-            return part if (part := name_part(path)).casefold() in known else ""
+            return part if (part := read_class(path)).casefold() in known else ""
         return label_of.get(folder, "")
 
     return level_of, list(map(label, paths))
 
 
-def path_splits(paths: Sequence[str], settings: Data) -> tuple[list[int], dict[int, str]]:
-    """The splits of the images that a table lists, if they all lie in folders for two splits or more."""
+def path_splits(
+    paths: Sequence[str], labels: Sequence[str], settings: Data
+) -> tuple[list[int], dict[int, str]]:
+    """The splits of the images that a table lists, if their folders or names give two splits or more."""
     folders = {folder: dict(enumerate(folder.split("/"), 1)) for folder in set(map(folder_of, paths))}
     try:
         level, split_of = _find_splits("", folders, settings)
@@ -129,7 +171,7 @@ def path_splits(paths: Sequence[str], settings: Data) -> tuple[list[int], dict[i
         level, split_of = 0, {}
     given = {folder: split_of.get(names.get(level, ""), TRAIN) for folder, names in folders.items()}
     if len(set(given.values())) < 2:
-        return [TRAIN] * len(paths), {}
+        return _splits_in_names(paths, labels)
     return [given[folder_of(path)] for path in paths], {
         split: f"the folder {name}" for name, split in split_of.items()
     }
@@ -153,10 +195,15 @@ def _find_splits(source: str, levels: dict[str, Levels], settings: Data) -> tupl
     if settings.split == NONE:
         return 0, {}
     if settings.split:
-        level = _level(source, "--split", settings.split, levels)
-        if not (splits := splits_among(names_at(level))):
+        number, _, held_out = settings.split.partition("=")
+        names = names_at(level := _level(source, "--split", number, levels))
+        splits = (
+            {name: TEST if name == held_out else TRAIN for name in names} if held_out else splits_among(names)
+        )
+        if not splits or (held_out and held_out not in names):
             raise InputError(
-                f"none of the folders {some(names_at(level))} in {source} names train, val or test"
+                f"none of the folders {some(names)} in {source} names {held_out or 'train, val or test'}; "
+                f"--split {level}=FOLDER makes one of them the test split"
             )
         return level, splits
     for level in range(1, 1 + max(map(len, levels.values()))):
@@ -177,7 +224,8 @@ def _find_splits(source: str, levels: dict[str, Levels], settings: Data) -> tupl
             raise InputError(
                 f"the layout of {source} is ambiguous: it has folders named like splits ({some(splits)}) "
                 f"beside others ({some(filter(None, outside))}). With --split {level} the others are for "
-                f"training, and with --split {NONE} no folder is a split. Or name one folder by itself"
+                f"training, --split {level}=FOLDER makes one folder the test split, and with --split {NONE} "
+                "no folder is a split"
             )
         return level, splits
     return 0, {}
@@ -253,14 +301,15 @@ def _check_nesting(source: str, folders: Sequence[Levels], level: int) -> None:
     ):
         raise InputError(
             f"the layout of {source} is ambiguous: the classes could be the folders {some(children)} "
-            f"(--label {level}) or their subfolders {some(sorted(shared))} (--label {below})"
+            f"(--label {level}) or their subfolders {some(sorted(shared))} (--label {below}). If the former "
+            f"are splits, --split {level}=FOLDER names the test split"
         )
 
 
 def _find_groups(
     source: str,
     paths: Sequence[str],
-    folders: Sequence[str],
+    labels: Sequence[str],
     levels: dict[str, Levels],
     class_levels: dict[str, int],
     settings: Data,
@@ -282,5 +331,5 @@ def _find_groups(
             level = each
     if level:
         group_of = {folder: names.get(level, "") for folder, names in levels.items()}
-        return [group_of[folder] for folder in folders], level
-    return name_groups(paths), 0
+        return [group_of[folder_of(path)] for path in paths], level
+    return name_groups(list(map(stem_of, paths)), labels), 0

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from gecnn.data.file_names import MASK_FOLDERS
+from gecnn.data.masks import names_masks
 from gecnn.data.names import TRAIN, plain_words, split_mentioned
 from gecnn.data.table import some
 from gecnn.data.walking import Tree, folder_of, is_image_name, stem_of, walk, without_suffix
@@ -43,7 +43,9 @@ class Locator:
         name = _normal(cell.replace("\\", "/").removeprefix("./"))
         found = self._by_stem.get(_key(stem_of(name)), [])
         if is_image_name(name):
-            return [path for path in found if f"/{_normal(path)}".endswith(f"/{name}")]
+            # A table that was written on Windows or macOS need not have the files' letter case.
+            found = [path for path in found if f"/{_normal(path)}".casefold().endswith(f"/{name.casefold()}")]
+            return [path for path in found if _normal(path).endswith(name)] or found
         found = [
             path
             for path in found
@@ -79,7 +81,7 @@ class Locator:
         def rank(path: str, split: int, others: list[str]) -> tuple[bool, bool, bool, int]:
             folders = folder_of(path).split("/")
             splits = {split_mentioned(name) for name in folders} - {None} or {TRAIN}
-            is_mask = any(name.casefold() in MASK_FOLDERS for name in folders)
+            is_mask = any(map(names_masks, folders))
             return not is_mask, path.startswith(inside), split in splits, len({*folders} & {*others})
 
         def choose(row: int, paths: Sequence[str]) -> str:
@@ -108,7 +110,7 @@ def _normal(name: str) -> str:
 
 def _key(stem: str) -> str:
     """The id 7 may be the file 0007.jpg."""
-    return stem.lstrip("0") or "0" if stem.isdecimal() else _normal(stem)
+    return stem.lstrip("0") or "0" if stem.isdecimal() else _normal(stem).casefold()
 
 
 def _existing(base: Path, name: str) -> str:

@@ -9,19 +9,21 @@ NONE, NAME, FOLDER = "none", "name", "folder"  # values of --label, --split and 
 SPLIT_WORDS = {
     **dict.fromkeys(("train", "training", "trainval"), TRAIN),
     **dict.fromkeys(("val", "valid", "validate", "validation", "dev"), VALIDATION),
-    **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout"), TEST),
+    **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout", "heldout"), TEST),
 }
 FILLERS = ("set", "data", "dataset", "split", "images", "imgs", "seg", "public", "private")
-ID_WORDS = {"id", "ids", "uid", "no", "nr", "num", "number", "name", "idx", "index", "code"}
+ID_WORDS = {"id", "ids", "uid", "no", "nr", "num", "number", "name", "idx", "index", "code", "nbr", "ref"}
 GROUP_WORDS = {
     *("group", "groups", "patient", "patients", "subject", "subjects", "participant", "person", "donor"),
     *("lesion", "case", "study", "slide", "specimen", "video", "session", "speaker", "writer"),
+    *("volunteer", "individual", "mrn"),
 }
 
 
 def words(name: str) -> list[str]:
     """The parts of a name, as x and train are of x_train, X-Train and xTrain."""
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
+    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(h[eo]ld)[-_ ]out", r"\1out", spaced))
 
 
 def plain_words(name: str) -> list[str]:
@@ -36,7 +38,7 @@ def split_named(name: str) -> int | None:
 def split_mentioned(name: str) -> int | None:
     """The split, if the name mentions exactly one, as `mnist_train` and `val2017` do."""
     parts = words(re.sub(r"(?i)(public|private)", r" \1 ", name))
-    found = {SPLIT_WORDS.get(word.removesuffix("set")) for word in parts} - {None}
+    found = {SPLIT_WORDS.get(word.removesuffix("set").removesuffix("data")) for word in parts} - {None}
     if found == {TEST} and "public" in parts:
         return VALIDATION
     return found.pop() if len(found) == 1 else None
@@ -54,5 +56,5 @@ def splits_among(names: Iterable[str]) -> dict[str, int]:
 
 def names_group(name: str) -> bool:
     """True of `patient`, `PatientID` and `subject_07`, and false of `patient_age`."""
-    rest = {word if word in GROUP_WORDS else word.removesuffix("id") for word in plain_words(name)}
-    return bool(rest & GROUP_WORDS) and rest <= GROUP_WORDS | ID_WORDS | {""}
+    rest = {word if word in GROUP_WORDS | ID_WORDS else word.removesuffix("id") for word in plain_words(name)}
+    return bool(rest & GROUP_WORDS) and rest <= GROUP_WORDS | ID_WORDS | {"", "instance"}

@@ -100,9 +100,9 @@ class Preprocessing(BaseModel):
 
     def _scale(self, values: NDArray[Any], scaling: Scaling) -> NDArray[Any]:
         if self.dtype == "uint8":  # with one range for all channels
-            levels = np.subtract(values, scaling.low[0], dtype=np.float64)
+            levels = values.astype(np.float64).clip(scaling.low[0], scaling.high[0]) - scaling.low[0]
             levels *= 255 / (scaling.high[0] - scaling.low[0])
-            return np.asarray(np.minimum(np.maximum(np.rint(levels), 0), 255), np.uint8)
+            return np.asarray(np.rint(levels), np.uint8)
         low, high = np.array(scaling.low), np.array(scaling.high)
         shares = (_match_channels(values, self.channels) - low) / (high - low)
         excess = shares - (inside := shares.clip(0, 1))

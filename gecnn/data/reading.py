@@ -16,7 +16,7 @@ from gecnn.data.locating import Locator
 from gecnn.data.names import SPLITS, TEST, TRAIN, VALIDATION, split_mentioned
 from gecnn.data.pixel_tables import open_pixel_sheet, read_pixel_sheets
 from gecnn.data.table import Table, skip_invalid, some
-from gecnn.data.walking import Tree, walk
+from gecnn.data.walking import FEW_IMAGES, Tree, walk
 from gecnn.errors import InputError, suggest
 
 ARRAY_FILES: dict[str, Callable[[Path], list[Array]]] = {
@@ -25,7 +25,6 @@ ARRAY_FILES: dict[str, Callable[[Path], list[Array]]] = {
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), list_hdf5),
 }
 DATA_SUFFIXES = (*sheets.SUFFIXES, *ARRAY_FILES)
-FEW_IMAGES = 10  # so many beside a data file only illustrate it
 
 
 def source_path(name: str) -> Path:

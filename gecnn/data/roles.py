@@ -21,7 +21,7 @@ from gecnn.errors import InputError
 
 LABEL_WORDS = {"label", "labels", "class", "classname", "classid", "category", "target", "targets"}
 LEGACY_LABEL_WORDS = {"label", "labels", "class", "classname", "category", "target", "y"}
-SPLIT_HEADS = {"split", "splits", "subset", "partition"}
+SPLIT_HEADS = {"split", "splits", "set", "subset", "partition"}
 MOST_SPLIT_VALUES = 1000
 FEW_ROWS = 10  # among so few, even the labels may all differ
 FEWEST_GROUPS = 8  # an id with fewer values is more likely a site or a kind than a patient
@@ -90,7 +90,6 @@ def named_labels(columns: Sequence[Column]) -> list[Column]:
         column
         for column in columns
         if set(words(column.head)) - ID_WORDS <= LABEL_WORDS & set(words(column.head)) > set()
-        or words(column.head)[-1:] in (["label"], ["labels"])
     ]
     return named if _agree(named) else exact or named
 
@@ -104,7 +103,9 @@ def _infer_label(source: object, columns: Sequence[Column], settings: Data) -> l
     repeating = [column for column in columns if column.repeats]
     if not repeating and columns and len(columns[0].cells) <= FEW_ROWS:
         repeating = list(columns)
-    repeating = [column for column in repeating if not names_group(column.head)] or repeating
+    repeating = [
+        column for column in repeating if not names_group(column.head) or len(column.values) < FEWEST_GROUPS
+    ] or repeating
     varied = [column for column in repeating if len(column.values) > 1] or repeating
     named = named_labels(columns)
     has_exact = any(column.head.casefold() in LABEL_WORDS for column in named)
@@ -115,9 +116,8 @@ def _infer_label(source: object, columns: Sequence[Column], settings: Data) -> l
         exact = [column for column in columns if column.head.casefold() in LEGACY_LABEL_WORDS]
         named = [column for column in columns if set(words(column.head)) & LEGACY_LABEL_WORDS]
         named = named if _agree(named) else exact
-    elif not named and (y := column_named("y", varied)):
-        is_coordinate = y.numeric and (column_named("x", columns) or not all(each.numeric for each in varied))
-        named = [] if is_coordinate else [y]
+    elif not named and (y := column_named("y", varied)) and not y.numeric:  # a number may be a coordinate
+        named = [y]
     if not (candidates := named or varied):
         return []
     if _agree(candidates):
@@ -146,7 +146,9 @@ def _one_hot(columns: Sequence[Column], errors: dict[int, str]) -> list[str]:
 
 def _flagged_split(column: Column) -> int | None:
     """The split of the rows that a column such as `is_valid` marks."""
-    rest = [word for word in words(column.head) if word not in ("is", "in", "for", "flag", "image", "img")]
+    rest = [
+        word for word in words(column.head) if word not in ("is", "in", "use", "for", "flag", "image", "img")
+    ]
     split = split_named(" ".join(rest))
     return split if split is not None and column.flags else None
 
@@ -160,7 +162,8 @@ def _holds_splits(column: Column, is_alone: bool, legacy: bool) -> bool:
         return not is_alone or len(splits) > 1  # alone, `train` or `valid` is a class
     if legacy or (is_alone and words(column.head)[:1] != ["is"]):
         return False
-    is_named = column.head.casefold() in SPLIT_HEADS and len(column.values) > 1
+    head = set(words(column.head))
+    is_named = bool(head & SPLIT_HEADS or head >= {"train", "test"}) and len(column.values) > 1
     return is_named or len(set(splits.values())) > 1 or _flagged_split(column) is not None
 
 
@@ -227,10 +230,16 @@ def _infer_group(source: object, columns: Sequence[Column], labels: Sequence[str
         column for column in columns if column.repeats and not (labels and follows(column.cells, labels))
     ]
     named = [column for column in possible if names_group(column.head)]
+
+    def gives_away_labels(column: Column) -> bool:
+        is_shared = bool(column.head) and 2 * len(column.values) <= len(column.cells)
+        return is_shared and len(set(labels or ())) > 1 and follows(labels or (), column.cells)
+
     ids = [
         column
         for column in possible
-        if words(column.head)[-1:] == ["id"] and len(column.values) >= FEWEST_GROUPS
+        if len(column.values) >= FEWEST_GROUPS
+        and (words(column.head)[-1:] == ["id"] or gives_away_labels(column))
     ]
     if named:
         coarsest = min(named, key=lambda column: len(column.values))

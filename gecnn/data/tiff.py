@@ -10,6 +10,8 @@ import tifffile
 from numpy.typing import NDArray
 from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
+from gecnn.data.axes import channels_last
+
 DESCRIBED = ("shaped", "imagej", "ome")  # kinds of file whose metadata says that the pages form one array
 
 logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # it logs odd tags, and raises on real damage
@@ -35,25 +37,15 @@ def scientific_tiff(stream: BinaryIO, stacks: bool) -> Iterator[Tiff | None]:
             (is_grey and page.samplesperpixel > 1) or (stacks and page.extrasamples)
         )
         is_deep = page.bitspersample > 8 or page.dtype == np.int8
-        if is_stack or has_bands or is_deep:
-            orientation = int(page.tags.valueof("Orientation", 1))
-            yield Tiff(source.size, orientation, lambda: _channels_last(source.asarray(), source.axes))
+        orientation = int(page.tags.valueof("Orientation", 1))
+        # Grey pages of one size are bands, unless they are the black and white ones of a scanned document.
+        may_be_band = stacks and not is_stack and is_grey and page.ndim == 2 and page.bitspersample > 1
+        bands = [each for each in file.pages if each.shape == page.shape] if may_be_band else []
+        if bands[1:]:
+            yield Tiff(
+                len(bands) * page.size, orientation, lambda: np.dstack([each.asarray() for each in bands])
+            )
+        elif is_stack or has_bands or is_deep:
+            yield Tiff(source.size, orientation, lambda: channels_last(source.asarray(), source.axes))
         else:
             yield None
-
-
-def _channels_last(values: NDArray[Any], axes: str) -> NDArray[Any]:
-    if values.dtype.kind not in "biuf":
-        raise ValueError(f"it holds {values.dtype}, and not real numbers")
-    if values.dtype.kind == "b":
-        values = values * np.uint8(255)
-    if values.ndim > 3:
-        axes = "".join(axis for axis, length in zip(axes, values.shape, strict=True) if length > 1)
-        values = values.squeeze()
-    if values.ndim > 3:
-        raise ValueError(f"it has the axes {axes} of {values.shape}, and an image has at most three")
-    if values.ndim < 3:
-        return np.atleast_3d(values)
-    # Q is an axis without a stated meaning.
-    is_last = values.shape[2] <= values.shape[0] if "Q" in axes else axes.startswith("YX")
-    return values if is_last else np.moveaxis(values, 0, 2)

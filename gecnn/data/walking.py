@@ -11,7 +11,9 @@ Folder = tuple[str, ...]  # its names below the root
 
 READABLE = ".png .jpg .jpeg .jpe .jfif .mpo .bmp .gif .tif .tiff .webp .ppm .pgm .pbm .pnm .jp2 .avif .tga"
 UNREADABLE = ".heic .heif .jxl .dcm"  # refused by name, since skipping them would shrink a class unnoticed
-SUFFIXES = tuple(f"{READABLE} {UNREADABLE}".split())
+SUFFIXES = (*READABLE.split(), *UNREADABLE.split(), ".npy")
+FEW_IMAGES = 10  # so many beside a data file only illustrate it
+MOST_ARRAYS = 30  # more .npy files than these, or numbered ones, each hold one image
 SYSTEM = ("__macosx", "__pycache__", "lost+found", "@eadir", "$recycle.bin", "system volume information")
 
 
@@ -54,6 +56,11 @@ def walk(root: Path, depth: int = 100) -> Tree:
         check_count(root, len(tree.images))
 
     visit("", ())
+    arrays = {path for path in tree.images if path.lower().endswith(".npy")}
+    are_images = len(arrays) > MOST_ARRAYS or all(stem_of(path)[-1:].isdigit() for path in arrays)
+    if arrays and (not are_images or len(tree.images) - len(arrays) > FEW_IMAGES):
+        tree.images = [path for path in tree.images if path not in arrays]
+        tree.others = sorted([*tree.others, *arrays])
     return tree
 
 
