@@ -242,10 +242,11 @@ def test_masks_are_no_images_of_a_class(pictures, masks, root):
     assert Prepared(root).pairs() == pairs()
 
 
-def test_a_class_may_be_called_mask(root):
+@pytest.mark.parametrize("classes", [("mask", "no_mask"), ("ground", "sky"), ("seg", "band")])
+def test_a_class_may_be_called_as_masks_are(classes, root):
     for n in EVERY:
-        save(root / ("mask", "no_mask")[n % 2] / f"{n // 2}.png", COLOUR[n])
-    assert Prepared(root).pairs() == pairs(labels=["mask", "no_mask"] * 30)
+        save(root / classes[n % 2] / f"{n // 2}.png", COLOUR[n])
+    assert Prepared(root).pairs() == pairs(labels=classes * 30)
 
 
 @pytest.mark.parametrize("lists", [{"train": range(48), "test": TEST}, {"test": TEST}])
@@ -463,8 +464,8 @@ def test_a_number_at_the_end_of_a_name_may_be_the_class(root):
 
 
 def test_a_tables_paths_give_groups_and_an_unlabelled_folder_is_no_class(root):
-    images(root / "a", "patient{pair}/{n}.png")
-    table(root / "a/labels.csv", "path,label", "patient{pair}/{n}.png,{label}")
+    images(root / "a", "study1/patient{pair}/{n}.png")
+    table(root / "a/labels.csv", "path,label", "study1/patient{pair}/{n}.png,{label}")
     assert read(root / "a").groups == [f"patient{fields(n)['pair']}" for n in EVERY]
     images(root / "b", "{label}/{n}.png")
     images(root / "b", "unlabeled/{n}.png", TEST)

@@ -1,11 +1,12 @@
 """What an image's own name says: its class, its split or its group."""
 
+import os
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
 
 from gecnn.data.names import SPLIT_WORDS, TRAIN, names_group, plain_words, splits_among
-from gecnn.data.walking import stem_of
+from gecnn.data.walking import folder_of, stem_of
 
 STORAGE_WORDS = {"images", "image", "imgs", "img", "jpg", "jpeg", "png", "part", "batch", "shard", "chunk"}
 CAMERA_WORDS = {"img", "image", "dsc", "dscn", "dscf", "pxl", "photo", "pic", "screenshot", "frame", "scan"}
@@ -72,9 +73,10 @@ def name_splits(paths: Sequence[str]) -> dict[str, int]:
 def name_groups(paths: Sequence[str], labels: Sequence[str]) -> list[str]:
     """The groups in paths such as person12_virus_3.jpg and patient7/a.png, unless they are the classes."""
     is_group = cache(names_group)
+    shared = len(folder_of(os.path.commonprefix(list(paths))))  # noqa: RUF071, as folder_of cuts it
 
     def group(path: str) -> str:
-        found = (each[0] for each in NUMBERED_WORD.finditer(path) if is_group(each[1]))
+        found = (each[0] for each in NUMBERED_WORD.finditer(path, shared) if is_group(each[1]))
         return next((name for name in found if name != stem_of(path)), "")  # case7.png only has a number
 
     groups = list(map(group, paths))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import accumulate, chain
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +15,10 @@ from gecnn.data.walking import folder_of, stem_of
 
 MASK_WORDS = {
     *("mask", "masks", "seg", "segmentation", "segmentations", "trimap", "trimaps", "superpixels"),
-    *("annotation", "annotations", "label", "labels", "gt", "groundtruth", "ground", "truth"),
+    *("annotation", "annotations", "label", "labels", "gt", "groundtruth"),
 }
-MENTION = re.compile("|".join(sorted(MASK_WORDS)))
+CLASS_WORDS = ("seg", "segmentation", "annotation", "label")  # which are masks only beside `images`
+MENTION = re.compile("|".join([*sorted(MASK_WORDS), "truth"]))
 LAST_WORD = re.compile(r"[-_. ][^\W\d]+$")
 FEW_LEVELS, SAMPLED = 16, 3
 
@@ -38,7 +40,7 @@ def _rest(name: str) -> tuple[str, ...]:
 def _by_name(paths: Sequence[str]) -> set[str]:
     """Files that are called masks, or whose folder is, and otherwise have the name of an image."""
     folders = set(map(folder_of, paths))
-    of_masks = {folder for folder in folders if _holds_masks(folder, folders)}
+    of_masks = _mask_folders(folders)
     named = {path for path in paths if names_masks(stem_of(path))}
     if not of_masks and not named:
         return set()
@@ -58,19 +60,29 @@ def _by_name(paths: Sequence[str]) -> set[str]:
     return masks | set(inside) if 2 * matched > len(inside) else masks
 
 
-def _holds_masks(folder: str, folders: set[str]) -> bool:
-    """True of `masks`, of `cat_masks` beside `cat`, and of `lung masks` beside `images`."""
-    names = folder.split("/")
-    for level, name in enumerate(names):
-        if names_masks(name):
-            above = "".join(f"{each}/" for each in names[:level])
-            beside = {each.removeprefix(above).split("/")[0] for each in folders if each.startswith(above)}
-            if any("mask" in each.casefold() and _rest(each) for each in beside) and not _rest(name):
-                return False  # beside `no_mask`, it is a class
-            plain = {_rest(each) for each in beside if each and not names_masks(each)}
-            if not _rest(name) or plain & {(), _rest(name)}:
-                return True
-    return False
+def _mask_folders(folders: set[str]) -> set[str]:
+    """With their subfolders."""
+    steps = {folder: [*accumulate(folder.split("/"), "{}/{}".format)] for folder in folders}
+    children: dict[str, set[str]] = {}
+    for step in chain.from_iterable(steps.values()):
+        children.setdefault(folder_of(step), set()).add(step.rpartition("/")[2])
+    found = {
+        f"{parent}/{name}".removeprefix("/")
+        for parent, names in children.items()
+        for name in _masks_among(names)
+    }
+    return {folder for folder in folders if found.intersection(steps[folder])}
+
+
+def _masks_among(names: set[str]) -> list[str]:
+    """Folders such as `masks`, `cat_masks` beside `cat`, and `lung masks` beside `images`."""
+    plain = {_rest(name) for name in names if name and not names_masks(name)}
+    has_rival = any("mask" in name.casefold() and _rest(name) for name in names)  # as `no_mask` is of `mask`
+    return [
+        name
+        for name in filter(names_masks, names)
+        if plain & {(), _rest(name)} or not (_rest(name) or has_rival or name.casefold() in CLASS_WORDS)
+    ]
 
 
 def _by_content(root: Path, paths: Sequence[str]) -> set[str]:

@@ -12,6 +12,7 @@ SPLIT_WORDS = {
     **dict.fromkeys(("test", "testing", "eval", "evaluation", "holdout", "heldout"), TEST),
 }
 FILLERS = ("set", "data", "dataset", "split", "images", "imgs", "seg", "public", "private")
+COMPOUND = re.compile(r"(?<=h[eo]ld)[-_ ](?=out)|(?<=ground)[-_ ](?=truth)")  # what parts one word in two
 ID_WORDS = {"id", "ids", "uid", "no", "nr", "num", "number", "name", "idx", "index", "code", "nbr", "ref"}
 GROUP_WORDS = {
     *("group", "groups", "patient", "patients", "subject", "subjects", "participant", "person", "donor"),
@@ -23,7 +24,7 @@ GROUP_WORDS = {
 def words(name: str) -> list[str]:
     """The parts of a name, as x and train are of x_train, X-Train and xTrain."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold()
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(h[eo]ld)[-_ ]out", r"\1out", spaced))
+    return re.findall(r"[^\W\d_]+|\d+", COMPOUND.sub("", spaced))
 
 
 def plain_words(name: str) -> list[str]:
