@@ -15,7 +15,7 @@ from pathlib import Path
 from random import Random
 from statistics import median
 
-from benchmarks.preparation import write_images
+from benchmarks.preparation import write_files
 from gecnn.checkpoint import file
 from tests.test_report import made_up
 
@@ -52,7 +52,7 @@ def main() -> None:
         folder = Path(scratch)
         (folder / "long.bnf").write_text(long_grammar(rng))
         file.save(folder / "large.h5", made_up(CANDIDATES // 5, runs=5, epochs=50, classes=100, stages=6))
-        write_images(folder / "images", "png", (28, 28), (), range(IMAGES))
+        write_files(folder / "images", range(IMAGES), "png")
         seconds(
             folder,
             "evolve --grammar modern --evaluations 2 --epochs 1 --retrain 1 --set final.epochs=1",
@@ -73,6 +73,7 @@ def main() -> None:
                 "predict model images",
                 f"{IMAGES:,} images of 28x28",
             ),
+            ("evaluate", "evaluate model fashion-sample", "", ""),
         ]
         print(
             "Seconds, with those of CPU in brackets\n| Command | Small | Large | The large input |\n"

@@ -21,7 +21,8 @@ import torch
 from benchmarks.arrays import dataset_of
 from benchmarks.training import ExperimentTrainer, train_all
 from gecnn.config.experiment import Data, make_experiment
-from gecnn.data.prepared import SPLITS, Labelled, read_header
+from gecnn.data.names import SPLITS
+from gecnn.data.prepared import Labelled, read_header
 from gecnn.data.sources import data_folder, prepare
 from gecnn.grammar.bnf import load_grammar
 from gecnn.records import Candidate

@@ -1,6 +1,8 @@
 """The speed benchmark, as far as it needs no Keras."""
 
+import importlib
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -82,3 +84,8 @@ def test_a_subset_is_of_the_rows_own_networks():
     few = subset(case, 3, 0).networks
     assert len(case.networks) == 16
     assert len({network.text for network in few} & {network.text for network in case.networks}) == 3
+
+
+def test_every_benchmark_that_needs_no_peer_still_imports():
+    names = {path.stem for path in (Path(__file__).parents[1] / "benchmarks").glob("*.py")}
+    assert all(importlib.import_module(f"benchmarks.{name}").__doc__ for name in names)

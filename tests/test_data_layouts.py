@@ -277,6 +277,7 @@ def test_gtsrb_whose_third_table_lists_the_signs_drawings(root):
         ("{label}/farm{pair}/a_{n}.png", {"group": 2}),
         ("{label}/farm{pair}_{n}.png", {"group": "name"}),
         ("patient{pair}/{label}/a_{n}.png", {"label": 2}),
+        ("{label}/sub-{pair}_{n}.png", {}),
     ],
 )
 def test_folders_and_names_give_groups(pattern, settings, root):

@@ -17,7 +17,7 @@ ID_WORDS = {"id", "ids", "uid", "no", "nr", "num", "number", "name", "idx", "ind
 GROUP_WORDS = {
     *("group", "groups", "patient", "patients", "subject", "subjects", "participant", "person", "donor"),
     *("lesion", "case", "study", "slide", "specimen", "video", "session", "speaker", "writer"),
-    *("volunteer", "individual", "mrn"),
+    *("volunteer", "individual", "mrn", "sub", "subj"),
 }
 
 
