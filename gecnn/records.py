@@ -113,9 +113,14 @@ class Retraining(Trial):
     repeat: int
 
     @property
+    def weights(self) -> str:
+        """The name of their file, or nothing if none are stored."""
+        return self.result.weights if self.result else ""
+
+    @property
     def lacks_weights(self) -> bool:
         """Whether it has finished, and its weights were not kept or are lost."""
-        return self.result is not None and self.result.outcome is Outcome.OK and not self.result.weights
+        return self.result is not None and self.result.outcome is Outcome.OK and not self.weights
 
 
 def model_training(finals: Iterable[Retraining]) -> Retraining | None:

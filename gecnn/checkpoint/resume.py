@@ -84,9 +84,5 @@ def _least_count(record: Record) -> int:
 def _forget_missing_weights(record: Record, folder: Path) -> None:
     """Their training is then due again. Its result stands until the new one comes."""
     for retraining in record.retrainings:
-        if (
-            retraining.result
-            and retraining.result.weights
-            and not storage.fetch(folder, retraining.result.weights)
-        ):
+        if retraining.result and retraining.weights and not storage.fetch(folder, retraining.weights):
             retraining.result, retraining.passed = replace(retraining.result, weights=""), 0

@@ -17,7 +17,7 @@ LONGEST_PAUSE = 60  # without new results, the hours spent are still worth recor
 def needed_files(record: Record) -> set[str]:
     """The files beside the checkpoint that this record names. A save deletes those it no longer does."""
     states = {trial.state for trial in (*record.candidates, *record.retrainings)}
-    weights = {retraining.result.weights for retraining in record.retrainings if retraining.result}
+    weights = {retraining.weights for retraining in record.retrainings}
     return states | weights
 
 

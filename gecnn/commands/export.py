@@ -50,12 +50,12 @@ def _export(path: Path, output: Path, name: str | None, settings: Settings, runn
         model = _train_missing(
             record, candidate, stored, any(name.startswith("data.") for name in settings), runner, folder
         )
-        log(write_model(output, model, record))
+        log("\n".join(write_model(output, model, record)))
 
 
 def _choose(record: Record, name: str | None) -> Candidate:
     if name is None:
-        has_model = any(each.result and each.result.weights for each in record.finals)
+        has_model = any(final.weights for final in record.finals)
         if winner := record.winner if has_model else record.earlier_winner or record.winner:
             return winner
         best = "".join(
@@ -74,13 +74,9 @@ def _choose(record: Record, name: str | None) -> Candidate:
 
 
 def _stored(record: Record, candidate: Candidate, folder: Path) -> tuple[Result, bytes] | None:
-    for retraining in record.retrainings_of(candidate, Stage.FINAL):
-        if (
-            retraining.result
-            and retraining.result.weights
-            and (weights := storage.fetch(folder, retraining.result.weights))
-        ):
-            return retraining.result, weights
+    for final in record.retrainings_of(candidate, Stage.FINAL):
+        if final.result and final.weights and (weights := storage.fetch(folder, final.weights)):
+            return final.result, weights
     return None
 
 

@@ -57,7 +57,7 @@ def _train(text: str, settings: Settings, output: Path | None, as_json: bool, ru
             written = write_model(
                 output, model, dataset.recorded_in(Record(experiment, grammar="", fingerprint=""))
             )
-            runner.say(written.partition("\n")[0])  # the scores follow
+            runner.say(written[0])  # the scores follow
     print(_as_json(result) if as_json else _as_text(result, experiment.training.metric == "balanced"))
 
 

@@ -45,8 +45,8 @@ def check_output(output: Path) -> None:
         raise InputError(f"cannot write in {output}; choose another folder with --output")
 
 
-def write_model(output: Path, model: TrainedModel, record: Record) -> str:
-    """Gives the lines that say what was written."""
+def write_model(output: Path, model: TrainedModel, record: Record) -> list[str]:
+    """Gives a line that says what was written, and then those of its scores."""
     from gecnn.export.folder import write_folder  # torch takes seconds to import, and refusals should not
 
     assert record.preprocessing
@@ -85,7 +85,7 @@ def write_model(output: Path, model: TrainedModel, record: Record) -> str:
     ]
     if balanced and record.experiment.training.metric == "balanced":
         lines.append(f"balanced test accuracy {balanced}")
-    return "\n".join(lines)
+    return lines
 
 
 def _training_data(record: Record, config: TrainConfig) -> TrainingData:
