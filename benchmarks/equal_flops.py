@@ -19,7 +19,7 @@ from pathlib import Path
 from statistics import fmean
 
 import gecnn
-from gecnn.search.controller import top_candidates
+from gecnn.search.selection import top_candidates
 
 ENGINES, SEEDS, FRESH_SEEDS = ("tree", "random", "ge"), range(5), (1001, 1002)
 IMAGES, MOST_EVALUATIONS = 4000, 3000

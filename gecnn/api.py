@@ -13,7 +13,7 @@ from gecnn.cluster.pools import run_with_workers
 from gecnn.cluster.signals import StopSignal
 from gecnn.records import Record
 from gecnn.runner.progress import NullDisplay, open_display
-from gecnn.runner.search import Fitness, Request, run_search
+from gecnn.runner.search import Cost, Fitness, Request, run_search
 
 
 def evolve(
@@ -21,6 +21,7 @@ def evolve(
     settings: Mapping[str, Any] | None = None,
     *,
     fitness: Fitness | None = None,
+    cost: Cost | None = None,
     checkpoint: str | PathLike[str] | None = "checkpoint.h5",
     quiet: bool = False,
 ) -> Record | None:
@@ -28,6 +29,7 @@ def evolve(
 
     `experiment` is a preset or a TOML file, and `settings` override it by TABLE.KEY. `fitness` takes the
     place of training: it gets a derivation's tokens and returns a number, the higher the better. With
+    `search.rungs` it also gets a share of a full evaluation, and `cost` may say what a full one costs. With
     `checkpoint=None` nothing is kept. Under an MPI launcher every rank must make this call, and all but
     rank 0 get None.
     """
@@ -40,7 +42,7 @@ def evolve(
     def as_master(pool: Pool) -> Record:
         with ExitStack() as stack:
             path = checkpoint or Path(stack.enter_context(tempfile.TemporaryDirectory()), "checkpoint.h5")
-            request = Request(fspath(experiment) if experiment else None, given, Path(path), fitness)
+            request = Request(fspath(experiment) if experiment else None, given, Path(path), fitness, cost)
             return run_search(
                 request, pool, stop, NullDisplay() if quiet else stack.enter_context(open_display())
             )

@@ -28,7 +28,7 @@ Model = Annotated[
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 DATA = "mnist, fashion-mnist, cifar10, cifar100, or your own folder, CSV, .npz or HDF5 file."
-GRAMMAR = "paper, modern, mobile or a BNF file."
+GRAMMAR = "general, modern, mobile, paper or a BNF file."
 Data = Annotated[str | None, Option(metavar="NAME|PATH", help=DATA)]
 Label = Annotated[str | None, Option(metavar="COLUMN", help="The labels' column, by name or number.")]
 Split = Annotated[str | None, Option(metavar="COLUMN", help="The column that gives the splits, or none.")]
@@ -43,7 +43,7 @@ DataDir = Annotated[
     str | None,
     Option(envvar="GECNN_DATA", metavar="DIR", help="Where data sets are kept; ./data unless given."),
 ]
-Epochs = Annotated[int | None, Option(help="Epochs for each candidate.")]
+Epochs = Annotated[float | None, Option(help="Epochs for each candidate.")]
 Seed = Annotated[int | None, Option(help="One seed gives one history.")]
 Device = Annotated[
     str | None, Option(metavar="auto|cpu|cuda", help="auto, the default, takes GPUs if there are any.")
@@ -209,7 +209,9 @@ def export(
     candidate: Annotated[
         str | None, Option(metavar="RUN:INDEX", help="Another network than the winner; it is trained first.")
     ] = None,
-    epochs: Annotated[int | None, Option(help="Train it anew for so many, not the final trainings'.")] = None,
+    epochs: Annotated[
+        float | None, Option(help="Train it anew for so many, not the final trainings'.")
+    ] = None,
     data: Annotated[str | None, Option(metavar="PATH", help="Where your images are, if they moved.")] = None,
     label: Label = None,
     split: Split = None,

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from gecnn.config.experiment import Experiment
+from gecnn.config.experiment import Experiment, override
 from gecnn.grammar.mapping import Genome
 
 if TYPE_CHECKING:  # `decode` and `check` need neither these nor the libraries that they import
@@ -18,7 +18,7 @@ Confusion = tuple[tuple[int, int, int], ...]  # (true class, predicted class, im
 
 class Outcome(StrEnum):
     OK = "ok"
-    STOPPED = "stopped"  # fell short of a threshold
+    STOPPED = "stopped"  # fell short of a threshold, or has had only a short training
     DIVERGED = "diverged"
     FAILED = "failed"  # out of memory, crashed or hung
     UNMAPPED = "unmapped"
@@ -37,11 +37,6 @@ class Stage(StrEnum):
     DONE = "done"
 
 
-def stage_epochs(experiment: Experiment, stage: Stage) -> int:
-    later = {Stage.SELECTION: experiment.rerun_epochs, Stage.FINAL: experiment.final_epochs}
-    return later.get(stage, experiment.training.epochs)
-
-
 @dataclass(frozen=True, slots=True)
 class Result:
     outcome: Outcome
@@ -57,13 +52,15 @@ class Result:
     platform: str = ""  # hardware and library versions
     confusion: Confusion = ()  # on the test set
     temperature: float | None = None  # the divisor of the logits that calibrates them on the validation set
+    score: float | None = None  # what ranks it, where that is not the fitness
+    skipped: tuple[int, ...] = ()  # the slices that a final training left out to end in time
 
     @property
     def rank_key(self) -> tuple[int, float]:
         """Higher is better. A stopped candidate never outranks a finished one."""
         if self.fitness is None:
             return 0, 0.0
-        return (2 if self.outcome is Outcome.OK else 1), self.fitness
+        return (2 if self.outcome is Outcome.OK else 1), self.fitness if self.score is None else self.score
 
 
 @dataclass(slots=True, kw_only=True)
@@ -88,6 +85,8 @@ class Candidate(Trial):
     original: int | None = None  # the earlier candidate with this network, whose result it takes
     events: int = 0  # how many events of the search clock came before its breeding
     thresholds: Thresholds = ()
+    share: float = 1  # of a full training, in its latest one
+    cost: float = 0  # of a full evaluation, if a function of the user's gives it
 
     @property
     def trained(self) -> bool:
@@ -106,11 +105,26 @@ class Candidate(Trial):
 
 
 @dataclass(slots=True, kw_only=True)
+class Screening(Trial):
+    """A short training of the candidate (run, index), which has since been promoted to a longer one."""
+
+    share: float
+    bred: int  # how many candidates the run had at the promotion
+    events: int  # and how many events of the search clock
+
+
+@dataclass(slots=True, kw_only=True)
 class Retraining(Trial):
     """The candidate (run, index) trained again with another seed."""
 
     stage: Stage
     repeat: int
+    epochs: float = 0
+
+    @property
+    def key(self) -> tuple[int, int, int, float]:
+        """What tells it from the others of its stage."""
+        return self.run, self.index, self.repeat, self.epochs
 
     @property
     def weights(self) -> str:
@@ -152,6 +166,12 @@ class Record:
     )  # the images in use, by split; empty from gecnn 0.2
     origins: Mapping[str, "Origin"] = field(default_factory=dict)  # of each split; empty from gecnn 0.2
     listing: bytes = field(default=b"", repr=False)  # gzipped CSV of each image's item, label and split
+    screenings: Sequence[Screening] = ()  # in the order of their promotions within each run
+    final_epochs: float = 0  # of the winner's final trainings
+    planned: Mapping[str, Any] = field(
+        default_factory=dict
+    )  # the final.* settings that the hours have chosen
+    extended_at: float = 0.0  # the seconds that were spent when the budget was last raised
     written_by: str = field(default="", compare=False)  # the versions of the program that saved it
 
     @property
@@ -171,16 +191,43 @@ class Record:
     @property
     def finals(self) -> list[Retraining]:
         """The winner's final trainings."""
-        return self.retrainings_of(self.winner, Stage.FINAL)
+        finals = self.retrainings_of(self.winner, Stage.FINAL)
+        return [each for each in finals if each.epochs == self.final_epochs]
+
+    @property
+    def earlier_finals(self) -> list[Retraining]:
+        """The tested trainings from before an extension, which are kept until the search has a new model."""
+        current = set(map(id, self.finals))
+        tested = [
+            each
+            for each in self.retrainings
+            if each.result and each.result.test is not None and id(each) not in current
+        ]
+        kinds = [(each.run, each.index, each.epochs) for each in tested]
+        return [each for each, kind in zip(tested, kinds, strict=True) if kind == kinds[0]]
 
     @property
     def earlier_winner(self) -> Candidate | None:
-        """The winner from before an extension, which is kept until the search has a new model."""
-        tested = (each for each in self.retrainings if each.result and each.result.test is not None)
-        others = {(each.run, each.index) for each in tested} - {
-            (each.run, each.index) for each in self.finals
-        }
-        return next((c for c in self.candidates if (c.run, c.index) in others), None) if others else None
+        places = {(each.run, each.index) for each in self.earlier_finals}
+        return next((c for c in self.candidates if (c.run, c.index) in places), None) if places else None
+
+    @property
+    def as_planned(self) -> Experiment:
+        """The experiment, with what the hours have chosen."""
+        return override(self.experiment, self.planned) if self.planned else self.experiment
+
+    @property
+    def repeating_settings(self) -> dict[str, Any]:
+        """What must take the place of the hours for the same history and model. Empty until that is known."""
+        if not self.experiment.search.hours or (self.timed and self.stage is Stage.SEARCH):
+            return {}
+        settings = {"search.evaluations": self.budget}
+        if self.has_fitness_function:
+            return settings
+        sized = "training.epochs", "training.batch_size", "search.max_flops", "search.rungs"
+        skipped = [each.result.skipped if each.result else () for each in self.finals]
+        settings |= {name: v for name, v in self.experiment.settings().items() if name in sized and v}
+        return {**settings, **self.planned, **({"final.skipped": skipped} if any(skipped) else {})}
 
     @property
     def timed(self) -> bool:

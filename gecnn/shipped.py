@@ -8,9 +8,13 @@ from gecnn.errors import InputError, suggest
 PACKAGE = Path(__file__).parent
 
 
+def shipped_files(pattern: str) -> dict[str, Path]:
+    return {path.stem: path for path in sorted(PACKAGE.glob(pattern))}
+
+
 def locate(kind: str, name: str, pattern: str) -> Path:
     """The package's file of that name among those that match `pattern`, or else the path `name`."""
-    shipped = {path.stem: path for path in sorted(PACKAGE.glob(pattern))}
+    shipped = shipped_files(pattern)
     path = shipped.get(name.casefold(), Path(name).expanduser())
     if not os.path.exists(path):  # noqa: PTH110, since Path.exists raises for a name that is too long
         raise InputError(

@@ -4,7 +4,7 @@ import json
 import math
 import platform
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import cache
 from itertools import chain, pairwise
 from operator import attrgetter
@@ -17,7 +17,7 @@ from gecnn import __version__
 from gecnn.config.experiment import STANDARD_DATA, Settings, make_experiment
 from gecnn.data.origins import Origin
 from gecnn.data.preprocessing import Preprocessing
-from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
+from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Screening, Stage, Trial
 
 FORMAT = 3
 # The settings that earlier formats lack and imply.
@@ -79,12 +79,14 @@ def _mapped(column: Column, store: Callable[[Any], Any], restore: Callable[[Any]
 WHOLE, REAL, TEXT, INDICES = _numbers("i8"), _numbers("f8"), _texts(), _ragged("i4")
 SCORE = _mapped(REAL, lambda v: math.nan if v is None else v, lambda v: None if math.isnan(v) else v)
 SIZE = _mapped(WHOLE, lambda v: min(v, 2**63 - 1), int)  # a network far past the limits is recorded too
+LENGTH = _mapped(REAL, float, lambda v: int(v) if v.is_integer() else v)
 COLUMNS = {
-    **dict.fromkeys(("run", "index", "passed", "events", "repeat"), WHOLE),
+    **dict.fromkeys(("run", "index", "passed", "events", "repeat", "bred"), WHOLE),
     **dict.fromkeys(("parameters", "flops"), SIZE),
-    **dict.fromkeys(("seconds", "started", "ended"), REAL),
-    **dict.fromkeys(("fitness", "test", "temperature"), SCORE),
-    **dict.fromkeys(("genome", "parents"), INDICES),
+    **dict.fromkeys(("seconds", "started", "ended", "cost"), REAL),
+    **dict.fromkeys(("share", "epochs"), LENGTH),
+    **dict.fromkeys(("fitness", "test", "temperature", "score"), SCORE),
+    **dict.fromkeys(("genome", "parents", "skipped"), INDICES),
     **dict.fromkeys(("state", "operators", "network", "reason", "weights", "worker", "platform"), TEXT),
     "outcome": _mapped(TEXT, lambda v: str(v or PENDING), {str(known): known for known in Outcome}.get),
     "stage": _mapped(TEXT, str, Stage),
@@ -110,16 +112,16 @@ def _write_trials(group: h5py.Group, kind: type[Trial], trials: Sequence[Trial])
 
 
 def _read_trials(group: h5py.Group, kind: Any) -> list[Any]:
-    def rows(names: list[str]) -> Iterable[tuple[Any, ...]]:
-        stored = (
-            name for name in names if DATASETS.get(name, name) in group
-        )  # earlier formats lack the last fields
-        return zip(*(COLUMNS[name].read(group, DATASETS.get(name, name)) for name in stored), strict=True)
+    def stored(names: list[str]) -> list[str]:
+        return [name for name in names if DATASETS.get(name, name) in group]  # earlier formats lack the last
 
-    names = _own(kind)
+    def rows(names: list[str]) -> Iterable[tuple[Any, ...]]:
+        return zip(*(COLUMNS[name].read(group, DATASETS.get(name, name)) for name in names), strict=True)
+
+    names = stored(_own(kind))
     return [
         kind(**dict(zip(names, own, strict=True)), result=Result(*result) if result[0] else None)
-        for own, result in zip(rows(names), rows(RESULT), strict=True)
+        for own, result in zip(rows(names), rows(stored(RESULT)), strict=True)
     ]
 
 
@@ -147,10 +149,14 @@ def write_record(file: h5py.File, record: Record) -> None:
         preprocessing=record.preprocessing.model_dump_json() if record.preprocessing else "",
         sizes=json.dumps(dict(record.sizes)),
         origins=json.dumps(dict(record.origins)),
+        final_epochs=json.dumps(record.final_epochs),
+        planned=json.dumps(dict(record.planned)),
+        extended_at=record.extended_at,
     )
     file["listing"] = np.frombuffer(record.listing, np.uint8)
     _write_trials(file.create_group("candidates"), Candidate, record.candidates)
     _write_trials(file.create_group("retrainings"), Retraining, record.retrainings)
+    _write_trials(file.create_group("screenings"), Screening, record.screenings)
     group, by_run = file.create_group("populations"), record.populations
     WHOLE.write(group, "run", [run for run in by_run for _ in by_run[run]])
     WHOLE.write(group, "generation", [number for run in by_run for number in range(len(by_run[run]))])
@@ -177,7 +183,7 @@ def read_record(file: h5py.File) -> Record:
     group, winner = file["populations"], tuple(attributes["winner"].tolist())
     for run, members in zip(WHOLE.read(group, "run"), INDICES.read(group, "members"), strict=True):
         populations.setdefault(run, []).append(members)
-    return Record(
+    record = Record(
         experiment=make_experiment(_settings(attributes)),
         grammar=attributes["grammar"],
         fingerprint=attributes["fingerprint"],
@@ -196,3 +202,22 @@ def read_record(file: h5py.File) -> Record:
         listing=file["listing"][()].tobytes() if "listing" in file else b"",
         written_by=attributes["written_by"],
     )
+    if "screenings" not in file:
+        return _with_lengths(record)
+    return replace(
+        record,
+        screenings=_read_trials(file["screenings"], Screening),
+        final_epochs=json.loads(attributes["final_epochs"]),
+        planned=json.loads(attributes["planned"]),
+        extended_at=float(attributes["extended_at"]),
+    )
+
+
+def _with_lengths(record: Record) -> Record:
+    """Up to gecnn 0.2 the settings alone gave the retrainings' lengths, and hours changed none of them."""
+    experiment = record.experiment
+    for each in record.retrainings:
+        each.epochs = experiment.final_epochs if each.stage is Stage.FINAL else experiment.rerun_epochs[0]
+    planned = {"final.reruns": experiment.final.reruns, "final.epochs": experiment.final_epochs}
+    has_begun = experiment.search.hours and record.stage is not Stage.SEARCH
+    return replace(record, final_epochs=experiment.final_epochs, planned=planned if has_begun else {})

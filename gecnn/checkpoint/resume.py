@@ -8,9 +8,9 @@ from gecnn.checkpoint.file import files_folder
 from gecnn.config.defaults import RECIPE, is_automatic
 from gecnn.config.experiment import Experiment, Settings, make_experiment, override
 from gecnn.errors import InputError
-from gecnn.grammar.bnf import load_grammar, parse_grammar
+from gecnn.grammar.bnf import is_shipped_grammar, load_grammar, parse_grammar
 from gecnn.grammar.dialects import translate
-from gecnn.records import Record
+from gecnn.records import Record, Stage
 
 EVALUATIONS, HOURS, RETRAIN = "search.evaluations", "search.hours", "final.retrain"
 FINALISTS = "final.finalists"
@@ -43,6 +43,8 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
     for name, value in wanted.items():
         if name == GRAMMAR:
             asks = name in given or (named and named.gives(name))
+            # A shipped grammar may have gained rules since, and the search goes on with those that it had.
+            asks = asks and not (value == stored[name] and is_shipped_grammar(value))
             if asks and load_grammar(value) != parse_grammar(translate(record.grammar)):
                 differences.append(
                     f"its grammar ({stored[name]}, as it was then) has other rules than {value}"
@@ -62,8 +64,19 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
     if DATA_DIR not in given and not (named and named.cluster.data_dir):
         wanted[DATA_DIR] = stored[DATA_DIR] if stored[DATA_DIR] and Path(stored[DATA_DIR]).is_dir() else None
     _forget_missing_weights(record, files_folder(path))
-    cutoff = record.cutoff if wanted[HOURS] == stored[HOURS] else None
-    return replace(record, experiment=make_experiment(wanted), cutoff=cutoff)
+    return _replanned(record, make_experiment(wanted))
+
+
+def _replanned(record: Record, experiment: Experiment) -> Record:
+    """A higher budget undoes what the hours had decided, except the reruns' lengths, so those still count."""
+    before, now, planned = record.experiment.search, experiment.search, dict(record.planned)
+    if now.hours != before.hours or (now.evaluations != before.evaluations and not record.cutoff):
+        kept = {name: value for name, value in planned.items() if now.hours and name == "final.rerun_epochs"}
+        spent = record.extended_at if record.stage is Stage.SEARCH else record.seconds
+        return replace(record, experiment=experiment, cutoff=None, planned=kept, extended_at=spent)
+    if RETRAIN in planned:
+        planned[RETRAIN] = max(planned[RETRAIN], experiment.final.retrain)
+    return replace(record, experiment=experiment, planned=planned)
 
 
 def _complete_budget(record: Record, wanted: Settings, given: Settings) -> None:

@@ -34,12 +34,14 @@ class Start:
 
 @dataclass(frozen=True)
 class Job:
-    """One training. Its result follows from this and the data alone."""
+    """One training. Its result follows from this and the data alone, unless it is given `seconds`."""
 
     network: str  # its canonical text; for a fitness function, the tokens as a shell would quote them
     config: TrainConfig
     seed: int
     key: int = 0  # which the scheduler gives it, and every report about it has
+    share: float | None = None  # of a full evaluation, for a fitness function that takes one
+    seconds: float | None = None  # within which it must end, if need be by skipping slices
     thresholds: Thresholds = ()
     test: bool = False
     keep_weights: bool = False

@@ -31,9 +31,9 @@ from gecnn.errors import GecnnError
 
 @dataclass(order=True)
 class QueuedJob:
-    priority: tuple[int, ...]  # the lowest goes first
+    priority: tuple[float, ...]  # the lowest goes first
     job: Job = field(compare=False)
-    cost: int = field(compare=False)
+    cost: float = field(compare=False)
     pinned: bool = field(compare=False, default=False)  # to its worker, so that no other takes it over
 
 
@@ -43,7 +43,7 @@ class Worker:
     jobs: dict[int, QueuedJob] = field(default_factory=dict)  # by key
 
     @property
-    def load(self) -> int:
+    def load(self) -> float:
         return sum(queued.cost for queued in self.jobs.values())
 
 
@@ -80,7 +80,9 @@ class Scheduler:
             text += f"; idle for want of a GPU of their own: {spare} of {len(self.placements)} workers"
         return text
 
-    def submit(self, job: Job, priority: tuple[int, ...] = (), cost: int = 0, rank: int | None = None) -> int:
+    def submit(
+        self, job: Job, priority: tuple[float, ...] = (), cost: float = 0, rank: int | None = None
+    ) -> int:
         """Queue a job, or send it at once to the worker of that rank. Gives its key."""
         key = next(self._keys)
         queued = QueuedJob((*priority, key), replace(job, key=key), cost, pinned=rank is not None)

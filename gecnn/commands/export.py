@@ -1,16 +1,18 @@
 """`gecnn export`: picks a network of a search, takes or trains its weights, and writes the model's folder."""
 
+import math
 import re
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 
 from gecnn import storage
 from gecnn.checkpoint import file
 from gecnn.cluster.placement import Placement
 from gecnn.cluster.pools import run_with_workers
 from gecnn.cluster.signals import StopSignal
-from gecnn.config.defaults import training_seconds
 from gecnn.config.experiment import Settings, override
+from gecnn.config.sizing import training_seconds
 from gecnn.data.sources import data_folder
 from gecnn.data.standard import SOURCES, find_files
 from gecnn.errors import GecnnError, InputError, Interrupted
@@ -21,7 +23,7 @@ from gecnn.runner.jobs import make_job
 from gecnn.runner.output import log
 from gecnn.runner.progress import Log
 from gecnn.runner.single import SingleRunner, work_folder
-from gecnn.search.controller import top_candidates
+from gecnn.search.selection import top_candidates
 
 CALIBRATION_SECONDS = 300  # the most that is spent on a training which only calibrates
 
@@ -42,8 +44,8 @@ def _export(path: Path, output: Path, name: str | None, settings: Settings, runn
     if not name and candidate is not record.winner:
         runner.say("the extended search has no new model yet, so this is the winner from before")
     check_output(output)
-    same = experiment.final_epochs == record.experiment.final_epochs
-    stored = _stored(record, candidate, file.files_folder(path)) if same else None
+    stored, epochs = _stored(record, candidate, settings.get("final.epochs"), file.files_folder(path))
+    experiment = override(experiment, {"final.epochs": epochs})
     record = replace(record, experiment=experiment)
     # The folder stays until the model is written, so that a full disk costs little of a long training.
     with work_folder(record.fingerprint, candidate.network, candidate.run, experiment.final_epochs) as folder:
@@ -73,18 +75,27 @@ def _choose(record: Record, name: str | None) -> Candidate:
     return candidate
 
 
-def _stored(record: Record, candidate: Candidate, folder: Path) -> tuple[Result, bytes] | None:
+def _stored(
+    record: Record, candidate: Candidate, epochs: float | None, folder: Path
+) -> tuple[tuple[Result, bytes] | None, float]:
+    """The candidate's model if it has one of that length, and the length of the model to be exported."""
     for final in record.retrainings_of(candidate, Stage.FINAL):
-        if final.result and final.weights and (weights := storage.fetch(folder, final.weights)):
-            return final.result, weights
-    return None
+        fits = final.result and final.weights and epochs in (None, final.epochs)
+        if final.result and fits and (weights := storage.fetch(folder, final.weights)):
+            return (final.result, weights), final.epochs
+    return None, epochs or record.final_epochs or record.experiment.final_epochs
 
 
 def _held_out_temperature(record: Record, candidate: Candidate) -> float | None:
-    """That of the candidate's longest training that did not see the validation images."""
-    results = (trial.result for trial in (*record.retrainings_of(candidate, Stage.SELECTION), candidate))
-    fitted = [result for result in results if result and result.temperature]
-    return max(fitted, key=lambda result: len(result.curve)).temperature if fitted else None
+    """Of the candidate's trainings that were validated, those whose length is nearest to the final one's."""
+    experiment = record.experiment
+    trainings = [(each.epochs, each.result) for each in record.retrainings_of(candidate, Stage.SELECTION)]
+    trainings.append((candidate.share * experiment.training.epochs, candidate.result))
+    fitted = [(n, result.temperature) for n, result in trainings if result and result.temperature]
+    if not fitted:
+        return None
+    nearest = min((n for n, _ in fitted), key=lambda n: abs(math.log(n / experiment.final_epochs)))
+    return median(temperature for n, temperature in fitted if n == nearest)
 
 
 def _train_missing(

@@ -7,8 +7,8 @@ from pathlib import Path
 from gecnn.cluster.messages import Pool
 from gecnn.cluster.pools import run_with_workers
 from gecnn.cluster.signals import StopSignal
-from gecnn.config.defaults import resolve_recipe
-from gecnn.config.experiment import Settings, make_experiment, override
+from gecnn.config.defaults import fixed_settings, resolve_recipe
+from gecnn.config.experiment import Settings, make_experiment
 from gecnn.errors import InputError
 from gecnn.export.model import TrainedModel, check_output, write_model
 from gecnn.network.reading import read_layers
@@ -37,14 +37,17 @@ def run(text: str, settings: Settings, output: Path | None, as_json: bool, stop:
 def _train(text: str, settings: Settings, output: Path | None, as_json: bool, runner: SingleRunner) -> None:
     read_layers([text])  # a misspelt layer is reported before any data is prepared
     experiment = resolve_recipe(make_experiment(settings), text)
-    experiment = override(experiment, {"search.max_flops": experiment.search.limits[1]})  # not a search's
     if output:
         check_output(output)
     with work_folder(text, experiment.model_dump(exclude={"cluster"})) as folder:
         worker = runner.choose_worker(experiment)
         dataset = open_dataset(experiment, folder, [worker], runner.stop, runner.say)
         found = check_network(
-            (text,), dataset.header.image, dataset.header.classes, *experiment.search.limits
+            (text,),
+            dataset.header.image,
+            dataset.header.classes,
+            *experiment.search.limits,
+            fixed_settings(experiment),
         )
         if found.outcome is not Outcome.OK:
             raise InputError(f"this network cannot be trained on {experiment.data.name}: {found.reason}")

@@ -2,12 +2,21 @@
 
 import re
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PrivateAttr, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+)
 
 from gecnn.config.errors import bad_value, unknown_name
-from gecnn.config.recipes import RECIPES, Recipe
+from gecnn.config.recipes import RECIPES, SLICES, Recipe
 from gecnn.errors import MAX_ERRORS, InputError
 
 Settings = dict[str, Any]  # by TABLE.KEY
@@ -16,6 +25,10 @@ MAX_COUNT = 10_000_000
 MAX_FLOPS = 100_000_000_000
 MAX_SIDE = 1024  # of an image, in pixels
 STANDARD_DATA = ("fashion-sample", "mnist", "fashion-mnist", "cifar10", "cifar100")
+MODERN_ONLY = (
+    *("optimiser", "weight_decay", "label_smoothing", "augmentation"),
+    *("shifts", "flips", "vertical_flips", "turns", "cutout", "cutmix", "jitter"),
+)
 
 
 def _number(value: Any) -> Any:
@@ -35,6 +48,23 @@ def _entries(value: Any) -> Any:
     return [str(list(entry)) if isinstance(entry, list | tuple) else entry for entry in entries]
 
 
+def _listed(value: Any) -> Any:
+    """One item may stand alone."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _rising(values: tuple[float, ...]) -> tuple[float, ...]:
+    if not values or any(first >= second for first, second in pairwise(values)):
+        raise ValueError("it should list numbers that rise")
+    return values
+
+
+def _ending_in_one(shares: tuple[float, ...]) -> tuple[float, ...]:
+    if shares[-1] != 1:
+        raise ValueError("its last share should be 1, a full evaluation")
+    return shares
+
+
 def data_name(value: Any) -> Any:
     """A standard set's name ignores letter case, and a path keeps it."""
     folded = value.strip().casefold() if isinstance(value, str) else None
@@ -49,7 +79,15 @@ Count = Annotated[int, Field(ge=1, le=MAX_COUNT), Number]
 Limit = Annotated[int, Field(ge=1, le=10**15), Number]
 Few = Annotated[int, Field(ge=1, le=10_000), Number]
 Seed = Annotated[int, Field(ge=0, lt=2**63), Number]
-Epochs = Annotated[int, Field(ge=1, le=100_000), Number]
+Whole = AfterValidator(lambda value: int(value) if value.is_integer() else value)  # so 6 is not shown as 6.0
+Listed, Rising = BeforeValidator(_listed), AfterValidator(_rising)
+Epochs = Annotated[float, Field(ge=0.001, le=100_000), Number, Whole]
+Share = Annotated[float, Field(gt=0, le=1), Number, Whole]
+Fraction = Annotated[float, Field(ge=0, lt=1), Number]
+Variable = Literal[
+    "optimiser", "learning_rate", "weight_decay", "label_smoothing", "shifts", "flips", "vertical_flips",
+    "turns", "cutout", "cutmix", "jitter", "image_size",
+]  # fmt: skip
 Chance = Annotated[float, Field(ge=0, le=1), Number]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), Number]
 
@@ -97,6 +135,7 @@ class Search(Table):
     max_flops: Limit | None = MAX_FLOPS
     second_objective: Annotated[Literal["parameters", "flops"] | None, Folded] = None
     start: Annotated[tuple[str, ...], BeforeValidator(_entries)] = ()
+    rungs: Annotated[tuple[Share, ...], Listed, Rising, AfterValidator(_ending_in_one)] = (1,)
 
     @property
     def budget(self) -> int:
@@ -119,7 +158,7 @@ class Ge(Table):
 
 class Training(Table):
     recipe: Annotated[Literal["paper", "modern"], Folded] = "paper"
-    epochs: Few = 50
+    epochs: Annotated[float, Field(ge=0.001, le=10_000), Number, Whole] = 50
     batch_size: Annotated[int, Field(ge=1, le=65_536), Number] | None = 128
     learning_rate: Positive = 0.001
     early_stopping: bool = True
@@ -127,14 +166,29 @@ class Training(Table):
     oversample: bool | None = None  # whether an epoch holds every class equally often
     flips: bool | None = None
     augmentation: Annotated[Literal["auto", "off", "shifts", "cutout", "full"], Folded] = "auto"
+    optimiser: Annotated[Literal["muon", "adam", "adamw", "sgd"] | None, Folded] = None
+    weight_decay: Annotated[float, Field(ge=0, lt=1000), Number] | None = None
+    label_smoothing: Fraction | None = None
+    shifts: Fraction | None = None
+    vertical_flips: bool | None = None
+    turns: bool | None = None
+    cutout: Fraction | None = None
+    cutmix: bool | None = None
+    jitter: Fraction | None = None
+    fixed: Annotated[tuple[Annotated[Variable, Folded], ...], Listed] = ()  # what a grammar may not vary
+    smooth_score: bool = False  # whether candidates are ranked by their probabilities
 
 
 class Final(Table):
     finalists: Few = 4
-    reruns: Few = 2
-    rerun_epochs: Epochs | None = None
+    reruns: Annotated[float, Field(ge=0, le=10_000), Number, Whole] = 2  # part of one is for the best only
+    rerun_epochs: Annotated[tuple[Epochs, ...], Listed, Rising] | None = None
+    folds: bool = False  # whether each rerun is scored on another part of the images
     retrain: Annotated[int, Field(ge=0, le=10_000), Number] = 1
     epochs: Epochs | None = None
+    # What hours may set as they see fit. They can only lower the others.
+    adaptive: Annotated[tuple[Literal["reruns", "rerun_epochs", "retrain", "epochs"], ...], Listed] = ()
+    skipped: tuple[tuple[Annotated[int, Field(ge=0, lt=SLICES)], ...], ...] = ()  # by each final training
 
 
 class Cluster(Table):
@@ -174,15 +228,16 @@ class Experiment(Table):
         return self.training.recipe == "modern"
 
     @property
-    def rerun_epochs(self) -> int:
+    def rerun_epochs(self) -> tuple[float, ...]:
+        """The lengths at which each finalist is trained again."""
         epochs = self.training.epochs
-        return self.final.rerun_epochs or min(
-            self.recipe.rerun_factor * epochs, max(self.final_epochs, epochs)
-        )
+        longer = min(self.recipe.rerun_factor * epochs, max(self.final_epochs, epochs))
+        return self.final.rerun_epochs or (longer,)
 
     @property
-    def final_epochs(self) -> int:
-        return self.final.epochs or 10 * self.training.epochs  # the paper's 500 to 50
+    def final_epochs(self) -> float:
+        """Unless the reruns or the hours choose another length."""
+        return self.final.epochs or round(10 * self.training.epochs, 3)  # the paper's 500 to 50
 
     def settings(self) -> Settings:
         return {f"{table}.{key}": v for table, body in self.model_dump().items() for key, v in body.items()}
@@ -212,10 +267,12 @@ def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment
     if faults:
         raise InputError("\n".join(prefix + fault for fault in faults[:MAX_ERRORS]))
     training = experiment.training
-    augmented = training.flips or training.augmentation not in ("auto", "off")
-    if augmented and "training.recipe" in given and not experiment.recipe.augments:
+    modern_only = [
+        name for name in MODERN_ONLY if getattr(training, name) not in (None, False, "auto", "off")
+    ]
+    if modern_only and "training.recipe" in given and not experiment.recipe.augments:
         raise InputError(
-            f"{prefix}training.flips and training.augmentation need --recipe modern; the paper's has neither"
+            f"{prefix}training.{modern_only[0]} needs --recipe modern; the paper's has no such thing"
         )
     if training.flips and experiment.data.name == "mnist":
         raise InputError(f"{prefix}training.flips cannot be true for mnist: a mirrored digit is no digit")
@@ -224,10 +281,15 @@ def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment
 
 
 def _defaults(given: Settings) -> Settings:
-    """Naming data brings the modern grammar and recipe. For another grammar, `resolve_recipe` decides."""
+    """Naming data brings the modern recipe and a grammar for it. For another grammar, `resolve_recipe` decides."""
     usual = "modern" if "data.name" in given and "search.grammar" not in given else "paper"
     name = str(given.get("training.recipe", usual)).strip().casefold()
-    return {"training.recipe": name, **RECIPES[name].defaults} if name in RECIPES else {}
+    if name not in RECIPES:
+        return {}
+    defaults = {"training.recipe": name, **RECIPES[name].defaults}
+    if name == "modern" and data_name(given.get("data.name", STANDARD_DATA[0])) not in STANDARD_DATA:
+        defaults["search.grammar"] = "general"
+    return defaults
 
 
 def override(experiment: Experiment, settings: Mapping[str, Any], source: str = "") -> Experiment:

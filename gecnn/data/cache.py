@@ -12,7 +12,7 @@ from gecnn.errors import InputError
 from gecnn.locking import file_lock
 from gecnn.storage import is_writable, remove_partials
 
-REVISION = 4  # raise it when the same source files would give a different prepared file
+REVISION = 5  # raise it when the same source files would give a different prepared file
 
 
 @dataclass(frozen=True)

@@ -84,7 +84,8 @@ def _write(
         for rows in assignment.rows
     ]
     notes = [*first.notes, *fitting.describe_fit(wanted, samples), *assignment.notes]
-    write_streams(path, streams, wanted, classes.names, assignment.origins, [*map(printable, notes)])
+    notes = [*map(printable, notes)]
+    write_streams(path, streams, wanted, classes.names, assignment.origins, notes, assignment.folds)
 
 
 def _survey(table: Table, settings: Data) -> tuple[list[fitting.Sample], Preprocessing]:

@@ -50,6 +50,7 @@ class Header:
     uneven: bool = False  # whether the classes differ so much in size that plain accuracy misleads
     notes: tuple[str, ...] = ()  # what was done to a user's own images
     origins: Mapping[str, Origin] = field(default_factory=dict)  # by split
+    folds: tuple[int, ...] = ()  # of each training and validation image, where the latter are drawn and few
 
     @property
     def image(self) -> Shape:
@@ -61,6 +62,10 @@ class Header:
 
     def used(self, settings: Data) -> dict[str, int]:
         return used_sizes(self.sizes, settings)
+
+    def folds_in_use(self, used: Mapping[str, int]) -> tuple[int, ...]:
+        """None if only some of the images are used, since a fold might then be empty."""
+        return self.folds if used == self.sizes else ()
 
     def describe(self, settings: Data) -> str:
         train, validation, test = self.used(settings).values()
@@ -83,6 +88,7 @@ def write_streams(
     class_names: Sequence[str],
     origins: Mapping[str, Origin],
     notes: Sequence[str] = (),
+    folds: Sequence[int] = (),
 ) -> None:
     """The safetensors library would want all of it in memory, twice."""
     items = [gzip.compress(json.dumps(list(split.items)).encode(), 1, mtime=0) for split in splits]
@@ -95,6 +101,7 @@ def write_streams(
             "notes": json.dumps(list(notes)),
             "preprocessing": preprocessing.model_dump_json(),
             "origins": json.dumps(dict(origins)),
+            "folds": json.dumps(list(folds)),
         }
         text = json.dumps({"__metadata__": {"fingerprint": digest.hexdigest(), **texts}, **tensors}).encode()
         text += b" " * (-len(text) % 8)
@@ -149,6 +156,7 @@ def read_header(path: Path) -> Header:
         uneven=max(counts) >= UNEVEN * min(filter(None, counts), default=1),
         notes=tuple(json.loads(metadata["notes"])),
         origins={name: Origin(*origin) for name, origin in json.loads(metadata["origins"]).items()},
+        folds=tuple(json.loads(metadata["folds"])),
     )
 
 

@@ -13,7 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gecnn.config.experiment import Data
+from gecnn.config.recipes import FEW_FOR_FOLDS
 from gecnn.data.classes import Classes
+from gecnn.data.folds import assign_folds
 from gecnn.data.names import SPLITS, TEST, TRAIN, VALIDATION
 from gecnn.data.origins import Origin
 from gecnn.data.table import Table, printable, some
@@ -31,6 +33,7 @@ class Assignment:
     rows: list[Numbers]  # of each split, in their stored order
     origins: dict[str, Origin]
     notes: list[str]
+    folds: list[int]  # of the training and then the validation images, or none
 
 
 def expected_sizes(given: Sequence[int]) -> dict[str, int]:
@@ -77,7 +80,10 @@ def assign_splits(
             f"drawn from every class of the training images, with data.seed {settings.seed}: {drawn}"
         )
     members = (np.flatnonzero(splits == split) for split in range(len(SPLITS)))
-    return Assignment([_mix(rows, pictures, labels) for rows in members], origins, notes)
+    rows = [_mix(each, pictures, labels) for each in members]
+    pool = np.concatenate(rows[:TEST])
+    has_folds = VALIDATION in missing and len(rows[VALIDATION]) < FEW_FOR_FOLDS
+    return Assignment(rows, origins, notes, assign_folds(units[pool], labels[pool]) if has_folds else [])
 
 
 def _merged(numbers: Numbers, pairs: Numbers) -> Numbers:

@@ -34,7 +34,7 @@ class Manifest(BaseModel):
     index: int | None
     parameters: int
     flops: int
-    epochs: int
+    epochs: int | float
     test_accuracy: float | None  # of these very weights, without test-time augmentation
     test_images: int | None = None
     test_interval: tuple[float, float] | None = None  # of 95%

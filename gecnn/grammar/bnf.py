@@ -12,9 +12,10 @@ from gecnn.grammar.diagnostics import Diagnostic, GrammarError
 from gecnn.grammar.dialects import CLOSE, DOUBLE, NAME, OPEN, QUOTED, SINGLE, translate
 from gecnn.grammar.mapping import MAX_EXPANSIONS
 from gecnn.grammar.rules import Alternative, Grammar, Rule, Symbol
-from gecnn.shipped import locate
+from gecnn.shipped import locate, shipped_files
 
 MAX_ALTERNATIVES = 100_000  # in a whole grammar, with its ranges written out
+SHIPPED = "grammars/*.bnf"
 MAX_WIDTH = 10_000  # characters in an alternative, which a derivation may repeat at every expansion
 MAX_KEY = 200  # characters before a range, which each of its values repeats
 REAL_STEPS = 256
@@ -39,9 +40,13 @@ NUMBER = r"\s*([-+]?(?:\d{1,18}\.?\d{0,18}|\.\d{1,18})(?:[eE][-+]?\d{1,2})?)\s*"
 RANGE = re.compile(rf"(\w+=)?\[{NUMBER},{NUMBER}\]")
 
 
+def is_shipped_grammar(name: str) -> bool:
+    return name.casefold() in shipped_files(SHIPPED)
+
+
 def load_grammar(name: str) -> Grammar:
     """A shipped grammar by its name, or a file by its path."""
-    text = translate(read_text(locate("grammar", name, "grammars/*.bnf")))
+    text = translate(read_text(locate("grammar", name, SHIPPED)))
     return parse_grammar(text, name, MAX_WIDTH)
 
 

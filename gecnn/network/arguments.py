@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 DECIMAL = r"([0-9]+\.?[0-9]*|\.[0-9]+)"
+NUMBER = f"{DECIMAL}(e-?[0-9]+)?"
+FULL = "full"  # as a kernel's side: that of its input
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,19 @@ def size(name: str, default: tuple[int, int] | None = None) -> Argument:
     return Argument(name, "a size such as 3, 3x3 or (3, 3)", parse, default)
 
 
+def kernel(name: str) -> Argument:
+    """A size of which either side may be `full`, which stays text until assembly."""
+    plain = size(name)
+
+    def parse(word: str) -> tuple[int | str, ...] | None:
+        if match := re.fullmatch(f"([1-9][0-9]{{0,3}}|{FULL})x([1-9][0-9]{{0,3}}|{FULL})", word):
+            return tuple(side if side == FULL else int(side) for side in match.groups())
+        sides: tuple[int, int] | None = plain.parse(word)
+        return sides
+
+    return Argument(name, f"a size such as 3, 3x3, (3, 3) or 3x{FULL}", parse)
+
+
 def choice(name: str, choices: tuple[str, ...]) -> Argument:
     """The first is the default."""
     expects = f"one of {', '.join(choices)}"
@@ -54,6 +69,21 @@ def choice(name: str, choices: tuple[str, ...]) -> Argument:
 
 def fraction(name: str) -> Argument:
     def parse(word: str) -> float | None:
-        return float(word) if re.fullmatch(f"{DECIMAL}(e-?[0-9]+)?", word) and float(word) < 1 else None
+        return float(word) if re.fullmatch(NUMBER, word) and float(word) < 1 else None
 
     return Argument(name, "a number from 0 to below 1", parse)
+
+
+def rate(name: str) -> Argument:
+    """A number, or a multiple of the usual one, such as 2x, which stays text until a job is made."""
+
+    def parse(word: str) -> float | str | None:
+        if not re.fullmatch(f"{NUMBER}x?", word) or (value := float(word.removesuffix("x"))) >= 1000:
+            return None
+        return f"{value:g}x" if word.endswith("x") else value
+
+    return Argument(name, "a number from 0 to below 1000, or a multiple such as 2x", parse)
+
+
+def switch(name: str) -> Argument:
+    return Argument(name, "true or false", {"true": True, "false": False}.get)

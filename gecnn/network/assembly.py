@@ -1,14 +1,16 @@
 """Shape inference: turns layers into a network with its shapes, costs and canonical text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
 
 from gecnn.errors import InputError
+from gecnn.network.arguments import FULL
 from gecnn.network.blocks import Item, nest
-from gecnn.network.layers import LAYER_SPECS, POOLINGS, Layer, Shape, pooled, shape_text
+from gecnn.network.layers import LAYER_SPECS, POOLINGS, Layer, Shape, Values, pooled, shape_text
 from gecnn.network.reading import read_layers
+from gecnn.network.training_settings import AUTO, IMAGE_SIZE, TRAINING
 
 MAX_LAYERS = 2000  # with repeats written out
 TOO_MANY_LAYERS = f"with its repeats written out, it passes the limit of {MAX_LAYERS:,} layers"
@@ -43,7 +45,7 @@ def _depth(nodes: Iterable[Node]) -> int:
 @dataclass(frozen=True)
 class Network:
     input: Shape
-    layers: tuple[Layer, ...]  # as written
+    layers: tuple[Layer, ...]  # as written, and then the training settings if there are any
     nodes: tuple[Node, ...]  # as computed: nested, with repeats written out
     parameters: int
     flops: int
@@ -51,6 +53,10 @@ class Network:
     @cached_property
     def text(self) -> str:
         return canonical_text(self.layers)
+
+    @property
+    def training(self) -> Values:
+        return stated_settings(self.layers)
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -80,9 +86,22 @@ def canonical_text(layers: Iterable[Layer]) -> str:
     return ", ".join([layer.text for layer in layers])
 
 
-def assemble(tokens: Iterable[str], image: Shape, classes: int) -> Network:
-    """The network that the tokens describe. Its last Dense gets one unit per class, and no activation."""
+def stated_settings(layers: Sequence[Layer]) -> Values:
+    return layers[-1].stated if layers and layers[-1].kind == TRAINING else {}
+
+
+def assemble(tokens: Iterable[str], image: Shape, classes: int, fixed: Collection[str] = ()) -> Network:
+    """The network that the tokens describe. Its last Dense gets one unit per class, and no activation.
+
+    The `fixed` training settings are left out, and so is a Resizing that would change nothing.
+    """
     layers = read_layers(tokens)
+    training: tuple[Layer, ...] = ()
+    if settings := stated_settings(layers):
+        free = layers[-1].with_values(**{name: AUTO for name in settings if name in fixed})
+        layers, training = layers[:-1], (free,) if free.stated else ()
+    if layers and layers[0].kind == "Resizing":
+        layers = layers[IMAGE_SIZE in fixed or layers[0].values["side"] >= max(image[:2]) :]
     last = next((place for place in reversed(range(len(layers))) if layers[place].kind == "Dense"), None)
     if last is None:
         raise InputError("a network needs a Dense layer at its end, which gives the classes")
@@ -91,6 +110,7 @@ def assemble(tokens: Iterable[str], image: Shape, classes: int) -> Network:
     items = nest(layers)
     if any(layer.kind == "End" for layer in layers[last:]):
         raise InputError("the last Dense layer gives the classes, so it must come after every block")
+    layers += training
     nodes = _ShapeInference(layers).infer(items, image)
     return Network(image, layers, nodes, sum(n.parameters for n in nodes), sum(n.flops for n in nodes))
 
@@ -119,7 +139,9 @@ class _ShapeInference:
             if not branches:
                 if layer.kind == "BatchNormalization":
                     _drop_bias(nodes)
-                elif layer.kind == "Whitening" and number > 1:
+                elif layer.kind == "Resizing" and number > 1:
+                    raise InputError(f"{item} is not first, though it changes the size of the input")
+                elif layer.kind == "Whitening" and number > 1 + (self.layers[0].kind == "Resizing"):
                     raise InputError(f"{item} is not first, though its filters are computed from the images")
                 if not (node := _node(layer, shape, base)):
                     raise self._bad_shape(item, shape)
@@ -197,6 +219,10 @@ def _node(layer: Layer, shape: Shape, base: int) -> Node | None:
             layer = layer.with_values(**{name: max(1, round(float(multiple[:-1]) * (base or shape[-1])))})
             if layer.values[name] > MAX_WIDTH:
                 return None
+    if FULL in (sides := layer.values.get("kernel_size", ())):
+        layer = layer.with_values(
+            kernel_size=tuple(shape[n] if s == FULL else s for n, s in enumerate(sides))
+        )
     output, weights, biases, flops = LAYER_SPECS[layer.kind].infer(layer.values, shape)
     if min(output) < 1 or (layer.kind == "Whitening" and output[2] > 2 * MAX_PATCH):
         return None

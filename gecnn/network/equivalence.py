@@ -7,8 +7,8 @@ from gecnn.network.layers import POOLINGS, pooled
 
 
 def functional_key(network: Network) -> tuple[Hashable, ...]:
-    """One item for each layer or block that does anything. Equal keys mean the same function."""
-    return _keys(network.nodes)
+    """One item for each layer or block that does anything. Equal keys mean the same function and training."""
+    return *_keys(network.nodes), *network.training.items()
 
 
 def count_no_op_layers(network: Network) -> int:

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from gecnn.network.arguments import Argument, choice, count, fraction, size, width
+from gecnn.network.arguments import Argument, choice, count, fraction, kernel, size, width
+from gecnn.network.training_settings import SETTINGS, TRAINING
 
 Shape = tuple[int, ...]  # (height, width, channels), or (units,) once flattened
 Values = Mapping[str, Any]
@@ -87,6 +88,11 @@ def _pool(values: Values, shape: Shape) -> LayerStats:
     return LayerStats((pooled(height, rows, padding)[0], pooled(width, columns, padding)[0], channels))
 
 
+def _resize(values: Values, shape: Shape) -> LayerStats:
+    scale = min(1, values["side"] / max(shape[:2]))
+    return LayerStats((*(max(1, round(side * scale)) for side in shape[:2]), shape[2]))
+
+
 def _global_pool(_: Values, shape: Shape) -> LayerStats:
     return LayerStats(shape[2:])
 
@@ -107,7 +113,7 @@ def _dense(values: Values, shape: Shape) -> LayerStats:
 
 _PADDING = choice("padding", ("valid", "same"))
 _WINDOW = (
-    size("kernel_size"),
+    kernel("kernel_size"),
     choice("activation", ACTIVATIONS),
     replace(_PADDING, omit_default=True),
     replace(size("strides", (1, 1)), omit_default=True, aliases=("stride",)),
@@ -123,6 +129,7 @@ LAYER_SPECS = {
         LayerSpec("Conv2D", _CONVOLUTION, _convolve, True),
         LayerSpec("DepthwiseConv2D", _WINDOW, _depthwise, True),
         LayerSpec("SeparableConv2D", (width("filters"), *_WINDOW), _separable, True),
+        LayerSpec("Resizing", (count("side"),), _resize, True),
         LayerSpec("Whitening", (size("kernel_size", (2, 2)), _PADDING), _whiten, True),
         LayerSpec("MaxPooling2D", _POOLING, _pool, True, ("MaxPool2D",)),
         LayerSpec("AveragePooling2D", _POOLING, _pool, True, ("AvgPool2D",)),
@@ -145,6 +152,7 @@ LAYER_SPECS = {
         LayerSpec("Repeat", (count("times"),)),
         LayerSpec("RepeatUntil", (count("side"),)),
         LayerSpec("End"),
+        LayerSpec(TRAINING, SETTINGS),
     )
 }
 
@@ -171,6 +179,7 @@ class Layer:
         words = [self.kind]
         for argument in LAYER_SPECS[self.kind].arguments:
             if (value := self.stated.get(argument.name)) is not None:
-                key = f"{argument.name}=" if argument.omit_default and not argument.choices else ""
-                words.append(key + (shape_text(value) if isinstance(value, tuple) else str(value)))
+                keyed = self.kind == TRAINING or (argument.omit_default and not argument.choices)
+                text = shape_text(value) if isinstance(value, tuple) else str(value).lower()
+                words.append(f"{argument.name}={text}" if keyed else text)
         return " ".join(words)

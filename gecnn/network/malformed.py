@@ -28,6 +28,7 @@ from gecnn.network.reading import (
     starts_layer,
     word_class,
 )
+from gecnn.network.training_settings import TRAINING
 
 NO_JOINING = "symbols are never joined into one value, so write (<k>, <k>), 3x3, 2x or [0.0, 0.5]"
 PIECE = re.compile(rf"{WORD.pattern}|\S")  # a word or a punctuation mark
@@ -132,11 +133,15 @@ def _misplaced(kinds: Grammar) -> set[Production]:
 def _extend_blocks(state: tuple[int, str], kind: str) -> tuple[int, str] | None:
     """A state is the number of open blocks, with the innermost one or else the last layer that matters."""
     depth, last = state
+    if kind == TRAINING or (kind, last) == ("Resizing", "start"):
+        return state
     if kind in BLOCKS:
         return (depth + 1, kind) if depth < MAX_NESTING else None
     if kind == "End":  # the enclosing block is forgotten, so assume the kind that allows most
         return (depth - 1, "Parallel" if depth > 1 else "") if depth else None
     if (kind == "Branch" and last != "Parallel") or (kind == "Whitening" and not depth and last != "start"):
+        return None
+    if kind == "Resizing":
         return None
     return state if depth else (0, "Dense" if "Dense" in (kind, last) else "")
 

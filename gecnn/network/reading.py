@@ -8,6 +8,7 @@ from typing import Any
 from gecnn.errors import InputError, suggest
 from gecnn.network.arguments import Argument
 from gecnn.network.layers import ACTIVATIONS, LAYER_SPECS, Layer, LayerSpec
+from gecnn.network.training_settings import SETTINGS, TRAINING
 
 # A pair in brackets is one word. Other punctuation only separates, so `filters=32` is 'filters' '32'.
 WORD = re.compile(r"\(\s*\d+\s*,\s*\d+\s*\)|[^\s,;:=()]+")
@@ -32,6 +33,9 @@ TRAINING_WORD = re.compile(
 )
 
 
+SETTING_NAMES = ", ".join(setting.name for setting in SETTINGS)
+
+
 class MissingValue(InputError):
     """A layer's last word is a key, whose value has not come."""
 
@@ -39,7 +43,7 @@ class MissingValue(InputError):
 def hint(word: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown word: what was probably meant, or nothing."""
     if TRAINING_WORD.fullmatch(word):
-        return "; a grammar holds layers only, and training is set by --recipe and the training.* settings"
+        return f"; training settings follow the word {TRAINING}, which takes {SETTING_NAMES}"
     return suggest(word, known)
 
 
@@ -69,7 +73,10 @@ def starts_layer(word: str, before: Sequence[str]) -> bool:
 
 
 def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
-    """A layer's name starts a layer, and the words up to the next are its arguments."""
+    """A layer's name starts a layer, and the words up to the next are its arguments.
+
+    The settings after each `Training`, wherever it stands, become one last layer, if there are any.
+    """
     groups: list[list[str]] = []
     group: list[str] = []
     text = " ".join(tokens)
@@ -84,8 +91,12 @@ def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
             word = next((word for word in WORD.findall(text) if word.casefold() == lowered), lowered)
             raise InputError(f"{word!r} is not a layer{hint(word, LAYER_SPECS)}")
     layers: list[Layer] = []
+    settings: list[str] = []
     for group in groups:
         layer = _layer(*group)
+        if layer.kind == TRAINING:
+            settings += group[1:]
+            continue
         # A Dense's text leaves `linear` out, so an Activation after it would be read back as its own.
         if (
             layers
@@ -95,6 +106,8 @@ def read_layers(tokens: Iterable[str]) -> tuple[Layer, ...]:
         ):
             layer = layers.pop().with_values(**layer.values)
         layers.append(layer)
+    if settings and (training := _layer(TRAINING.casefold(), *settings)).stated:
+        layers.append(training)
     return tuple(layers)
 
 
@@ -121,6 +134,8 @@ def read_arguments(name: str, *words: str) -> dict[str, Any]:
             argument, word = unset[keys[word]], next(rest, "")
         elif chosen := [argument for argument in unset.values() if word in argument.choices]:
             argument = chosen[0]
+        elif kind.name == TRAINING:
+            raise InputError(f"{TRAINING} takes KEY=VALUE, not {word!r}; its keys are {SETTING_NAMES}")
         elif word in ACTIVATIONS and "activation" not in keys:
             raise InputError(f"{kind.name} takes no activation; as a layer, write Activation {word}")
         elif unset:

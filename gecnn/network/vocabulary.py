@@ -12,6 +12,7 @@ from gecnn.network.assembly import MAX_LAYERS
 from gecnn.network.layers import BLOCKS, LAYER_SPECS
 from gecnn.network.malformed import NO_JOINING, malformed_alternatives
 from gecnn.network.reading import VOCABULARY, WORD, hint, kinds_in, word_class
+from gecnn.network.training_settings import TRAINING
 
 ALIASES = {alias for kind in LAYER_SPECS.values() for alias in kind.aliases}
 NUMERIC = re.compile(r"[-+.(\s]*\d[-+.,)\se\dx]*")
@@ -66,7 +67,7 @@ def _unknown(word: str) -> str:
 def _too_many_layers(grammar: Grammar) -> list[Diagnostic]:
     def layers(alternative: Alternative) -> int:
         kinds = (kind for symbol in alternative if isinstance(symbol, str) for kind in kinds_in(symbol))
-        return sum(kind not in ("End", "Branch") for kind in kinds)
+        return sum(kind not in ("End", "Branch", TRAINING) for kind in kinds)
 
     if (fewest := min_cost_derivations(grammar, layers)[0][0]) <= MAX_LAYERS:
         return []

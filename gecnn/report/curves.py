@@ -7,7 +7,7 @@ from gecnn.records import Outcome, Stage, Trial
 from gecnn.report import charts
 from gecnn.report.charts import Chart, Spec
 from gecnn.report.studies import Study
-from gecnn.search.controller import top_candidates
+from gecnn.search.selection import top_candidates
 
 LEADERS = 3
 BACKGROUND = 100  # more curves than these would be one blot

@@ -11,7 +11,7 @@ from gecnn.checkpoint.file import load
 from gecnn.records import Candidate, Record, Retraining
 from gecnn.results.intervals import Score
 from gecnn.results.summary import current_retrainings, shown_scores, summarise
-from gecnn.search.controller import top_candidates
+from gecnn.search.selection import top_candidates
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def _union(spans: Iterable[Span], gap: float = 0) -> list[Span]:
 def training_spans(study: Study) -> list[TrainingSpan]:
     """Every training that has ended, on a clock that starts with the first and skips interruptions."""
     record, found = study.record, []
-    for trial in (*record.candidates, *record.retrainings):
+    for trial in (*record.candidates, *record.screenings, *record.retrainings):
         if (result := trial.result) and result.ended > result.started > 0:
             # One that was resumed keeps its first start, but its share of the device bounds how long it ran.
             start = max(result.started, result.ended - result.seconds * record.experiment.cluster.slots)

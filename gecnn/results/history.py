@@ -7,7 +7,7 @@ from gecnn.records import Candidate
 
 FIELDS = (
     *("run", "index", "genome", "network", "outcome", "fitness", "epochs", "parameters", "flops", "reused"),
-    *("parents", "operators", "reason"),
+    *("parents", "operators", "reason", "share", "score"),
 )
 
 
@@ -27,5 +27,7 @@ def row(candidate: Candidate) -> dict[str, Any]:
         candidate.parents,
         candidate.operators,
         result.reason if result else "",
+        candidate.share,
+        result.rank_key[1] if result and result.fitness is not None else None,
     )
     return dict(zip(FIELDS, values, strict=True))

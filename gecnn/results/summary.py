@@ -12,8 +12,8 @@ from gecnn.network.assembly import assemble, walk
 from gecnn.records import Candidate, Outcome, Record, Retraining, Stage
 from gecnn.results.history import row
 from gecnn.results.intervals import Score, scores_of
-from gecnn.search.controller import mean_fitness, top_candidates
 from gecnn.search.pareto import pareto_front
+from gecnn.search.selection import standings, top_candidates
 
 SHOWN = 5
 LONGEST_TEXT = 250
@@ -29,6 +29,7 @@ INCIDENTAL = (
     "training.metric",
     "training.oversample",
     "training.flips",
+    "training.fixed",
     "cluster.",
 )
 
@@ -36,7 +37,7 @@ INCIDENTAL = (
 def summarise(record: Record) -> dict[str, Any]:
     search, candidates = record.experiment.search, record.candidates
     retrainings, earlier = current_retrainings(record), record.earlier_winner
-    results = [trial.result for trial in (*candidates, *retrainings) if trial.result]
+    results = [trial.result for trial in (*candidates, *record.screenings, *retrainings) if trial.result]
     outcomes = Counter(c.result.outcome if c.result else PENDING for c in candidates)
     trained = [c for c in candidates if c.trained and c.result]
     contested = {
@@ -55,7 +56,9 @@ def summarise(record: Record) -> dict[str, Any]:
         "evaluations": len(candidates) - outcomes[PENDING],
         "budget": None if record.timed else record.budget * search.runs,
         "cutoff": record.cutoff,
+        "repeat": record.repeating_settings,
         "trainings": len(trained),
+        "full_trainings": sum(c.share == 1 for c in trained),
         "reused": sum(c.original is not None and c.result is not None for c in candidates),
         "outcomes": dict(outcomes.most_common()),
         "seconds": record.seconds,
@@ -64,10 +67,10 @@ def summarise(record: Record) -> dict[str, Any]:
         "pareto": [_shown(c, record) for c in pareto_front(candidates, search.second_objective)]
         if search.second_objective
         else [],
-        "finalists": [_finalist(c, record) for c in candidates if (c.run, c.index) in contested],
+        "finalists": _finalists([c for c in candidates if (c.run, c.index) in contested], record),
         "winner": row(record.winner) if record.winner else None,
-        "test": _test(record, record.winner),
-        "earlier_winner": earlier and {**row(earlier), "test": _test(record, earlier)},
+        "test": _test(record.finals),
+        "earlier_winner": earlier and {**row(earlier), "test": _test(record.earlier_finals)},
         "paper": PAPER[record.experiment.data.name] if _follows_the_paper(record) else None,
         "failures": dict(failures.most_common()),
         "platforms": dict(Counter(result.platform for result in results if result.platform)),
@@ -81,9 +84,14 @@ def current_retrainings(record: Record) -> list[Retraining]:
     return [] if record.stage is Stage.SEARCH else reruns + record.finals
 
 
-def _finalist(candidate: Candidate, record: Record) -> dict[str, Any]:
-    mean = mean_fitness(candidate, record.retrainings, record.experiment)
-    return {**_shown(candidate, record), "mean_fitness": mean}
+def _finalists(candidates: list[Candidate], record: Record) -> list[dict[str, Any]]:
+    """Each at the length that suits it best, the best first."""
+    rows: dict[int, dict[str, Any]] = {}
+    ranked = top_candidates(candidates, len(candidates))
+    for candidate, epochs, score, fitness in standings(ranked, record.retrainings, record.as_planned):
+        means = {"rerun_epochs": epochs, "mean_score": score, "mean_fitness": fitness}
+        rows.setdefault(id(candidate), {**_shown(candidate, record), **means})
+    return list(rows.values())
 
 
 def _shown(candidate: Candidate, record: Record) -> dict[str, Any]:
@@ -94,13 +102,12 @@ def _shown(candidate: Candidate, record: Record) -> dict[str, Any]:
         weighted = (node for _, node in walk(network.nodes) if {"filters", "units"} & {*node.layer.values})
         widths = " ".join(str(node.output[-1]) for node in weighted)
         outline = f"depth {network.depth}, widths {widths}"
+        outline += f", {network.layers[-1].text}" * bool(network.training)
     return {**row(candidate), "outline": outline}
 
 
-def _test(record: Record, candidate: Candidate | None) -> dict[str, Any] | None:
-    finals = [
-        retraining.result for retraining in record.retrainings_of(candidate, Stage.FINAL) if retraining.result
-    ]
+def _test(retrainings: list[Retraining]) -> dict[str, Any] | None:
+    finals = [retraining.result for retraining in retrainings if retraining.result]
     scores = [result.test for result in finals if result.test is not None]
     if not scores:
         return None
@@ -114,7 +121,8 @@ def _test(record: Record, candidate: Candidate | None) -> dict[str, Any] | None:
         "best": max(scores),
         "balanced": balanced and balanced.value,
         "balanced_interval": balanced and balanced.interval,
-        "epochs": record.experiment.final_epochs,
+        "epochs": retrainings[0].epochs,
+        "planned": len(retrainings),
         "weights": next((result.weights for result in finals if result.weights), None),
     }
 
@@ -135,6 +143,6 @@ def _follows_the_paper(record: Record) -> bool:
         return False
     preset = load_experiment(name)
     wanted = {**preset.settings(), "final.epochs": preset.final_epochs}
-    settings["final.epochs"] = record.experiment.final_epochs
+    settings["final.epochs"] = record.as_planned.final_epochs
     same = all(settings[key] == value for key, value in wanted.items() if not key.startswith(INCIDENTAL))
     return same and parse_grammar(record.grammar) == load_grammar("paper")

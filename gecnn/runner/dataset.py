@@ -8,9 +8,13 @@ from gecnn.cluster.messages import Setup
 from gecnn.cluster.placement import Placement, least_memory
 from gecnn.cluster.signals import StopSignal
 from gecnn.config.defaults import DataProfile, resolve_defaults
-from gecnn.config.experiment import Experiment
+from gecnn.config.experiment import Experiment, override
+from gecnn.config.recipes import FEW_FOR_FOLDS
+from gecnn.config.sizing import size_search
 from gecnn.data.prepared import Header, read_header
 from gecnn.data.sources import data_folder, prepare
+from gecnn.errors import InputError
+from gecnn.grammar.rules import Grammar
 from gecnn.records import Record
 
 
@@ -35,9 +39,27 @@ class Dataset:
             origins=header.origins,
         )
 
-    def resolve(self, experiment: Experiment, worker: Placement, say: Callable[[str], None]) -> Experiment:
-        profile = DataProfile(self.header.image, self.sizes["train"], self.header.uneven)
-        return resolve_defaults(experiment, profile, worker.gpu is not None, say)
+    def resolve(
+        self,
+        experiment: Experiment,
+        worker: Placement,
+        say: Callable[[str], None],
+        grammar: Grammar | None = None,
+    ) -> Experiment:
+        """With a grammar, for a search of it. Otherwise for single trainings."""
+        header, sizes, gpu = self.header, self.sizes, worker.gpu is not None
+        has_folds = bool(header.folds_in_use(sizes))
+        if experiment.final.folds and not has_folds:
+            raise InputError(
+                f"final.folds needs a validation split that gecnn has drawn, of under {FEW_FOR_FOLDS} images, "
+                "and all of the images in use"
+            )
+        profile = DataProfile(header.image, sizes["train"], sizes["validation"], header.uneven, has_folds)
+        if gpu:
+            experiment = override(experiment, experiment._on_gpus)
+        if grammar:
+            experiment = size_search(experiment, grammar, profile, gpu, say)
+        return resolve_defaults(experiment, profile, gpu, say)
 
 
 def open_dataset(

@@ -1,9 +1,10 @@
 """The master's loop: trials out as jobs, results in, and the checkpoint kept up to date."""
 
+import math
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
-from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 from gecnn.checkpoint.writer import CheckpointWriter
@@ -16,7 +17,8 @@ from gecnn.runner.jobs import make_job
 from gecnn.runner.outages import OutageCheck
 from gecnn.runner.progress import Display, Progress
 from gecnn.search.controller import SearchController
-from gecnn.search.forecast import Forecast
+from gecnn.search.deadline import Deadline
+from gecnn.search.forecast import Forecast, Load
 
 TICK = 0.1  # seconds between looks at the clock, the signals and the display
 
@@ -30,11 +32,16 @@ class Master:
         checkpoint: Path,
         display: Display,
         began: float,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`began` is when the search would have started on time.monotonic, had it never been stopped."""
+        """`began` is when the search would have started on `clock`, had it never been stopped."""
         self.controller, self.scheduler, self.dataset = controller, scheduler, dataset
-        self.display, self.began, self.ticked = display, began, 0.0
-        self.writer, self.forecast = CheckpointWriter(checkpoint, self.record), Forecast(controller)
+        self.display, self.began, self.clock, self.ticked = display, began, clock, -math.inf
+        self.writer, record = CheckpointWriter(checkpoint, self.record), self.record()
+        self.forecast = Forecast(controller, record)
+        self.deadline = (
+            Deadline(controller, self.forecast, record) if record.experiment.search.hours else None
+        )
         self.trials: dict[int, tuple[Trial, Job]] = {}  # queued or under way, by their jobs' keys
         self.outages = OutageCheck()
         self.failure = ""  # of a retraining
@@ -43,7 +50,16 @@ class Master:
             self.outages.note_success(self._job(best), best.rank_key[1])
 
     def record(self) -> Record:
-        return self.controller.record(time.monotonic() - self.began)
+        return self.controller.record(self._elapsed)
+
+    @property
+    def _elapsed(self) -> float:
+        return self.clock() - self.began
+
+    @property
+    def _load(self) -> Load:
+        under_way = [trial for trial, _ in self.trials.values()]
+        return Load(max(1, len(self.scheduler.workers)), self.scheduler.slots, under_way)
 
     def run(self) -> None:
         self.writer.save()  # finds a full disk before any training
@@ -69,7 +85,9 @@ class Master:
             if self.controller.stage is Stage.DONE and not self.trials:
                 return
             self.scheduler.stop.check()
-            if time.monotonic() - self.ticked > TICK:
+            if self.clock() - self.ticked > TICK or (
+                self.controller.stage is Stage.SELECTION and not self.trials
+            ):
                 self._tick()
             if not (self.trials or self.controller.has_work):
                 for trial, result in self.outages.assume(self.controller.timed):
@@ -84,9 +102,13 @@ class Master:
 
     def _job(self, trial: Trial) -> Job:
         candidate, experiment = self.controller.candidate(trial), self.controller.experiment
-        stage, repeat = (trial.stage, trial.repeat) if isinstance(trial, Retraining) else (Stage.SEARCH, 0)
+        make = partial(make_job, candidate.network, experiment, self.dataset, run=trial.run)
+        if isinstance(trial, Retraining):
+            job = self._paced(make(trial.stage, repeat=trial.repeat, epochs=trial.epochs), trial)
+        else:
+            job = make(share=candidate.share)
         return replace(
-            make_job(candidate.network, experiment, self.dataset, stage, trial.run, repeat),
+            job,
             # On other hardware a training might miss a threshold that the clock knows it to have passed.
             thresholds=tuple(
                 each for each in candidate.thresholds if each[0] > trial.passed and trial is candidate
@@ -95,6 +117,13 @@ class Master:
             state=trial.state,
             control=self.outages.control,
         )
+
+    def _paced(self, job: Job, retraining: Retraining) -> Job:
+        if retraining.result:  # its weights are lost, and must come out the same again
+            return replace(job, config=replace(job.config, skipped=retraining.result.skipped))
+        if self.deadline and retraining.stage is Stage.FINAL:
+            return replace(job, seconds=self.deadline.allowance(retraining, self._elapsed, self._load))
+        return job
 
     def _queue(self, trial: Trial) -> None:
         job = self._job(trial)
@@ -132,21 +161,28 @@ class Master:
         self.controller.note_result(trial, result)
         self.writer.note(result.weights)
         if isinstance(trial, Candidate):
-            self.forecast.add([trial])
+            self.forecast.add(trial)
+        if result.skipped and trial is self.controller.model:
+            self.display.say(f"the final training skipped {len(result.skipped)}% of its steps to end in time")
         if result.outcome is Outcome.FAILED:
             self.display.say(f"{self.controller.candidate(trial).network} failed: {result.reason}")
 
     def _tick(self) -> None:
-        """Let the hours end the runs, and show the progress."""
-        controller, scheduler, self.ticked = self.controller, self.scheduler, time.monotonic()
-        load, elapsed = (len(self.trials), len(scheduler.workers), scheduler.slots), self.ticked - self.began
-        if (needed := self.forecast.end_runs_if_due(elapsed, *load)) is not None:
-            self.writer.note()
-            self.display.say(
-                f"each run ends at {controller.cutoff} evaluations, since all that is left will take about "
-                f"{timedelta(seconds=round(needed))}, and the hours are nearly spent"
-            )
-        self.display.show(self._progress(self.forecast.time_to_end(elapsed, *load)))
+        """Let the hours make their decisions, and show the progress."""
+        self.ticked, controller = self.clock(), self.controller
+        if self.deadline:
+            before = controller.cutoff, controller.planned
+            if news := self.deadline.update(self._elapsed, self._load):
+                self.display.say(news)
+            if before != (controller.cutoff, controller.planned):
+                self.writer.note()
+        self.display.show(self._progress(self._time_to_end()))
+
+    def _time_to_end(self) -> float | None:
+        if not self.deadline:
+            return self.forecast.time_to_end(self._load)
+        left = max(0.0, self.deadline.end - self._elapsed)
+        return left if self.controller.cutoff else min(left, self.forecast.time_to_end(self._load) or left)
 
     def _progress(self, left: float | None) -> Progress:
         controller, search = self.controller, self.controller.experiment.search
@@ -154,11 +190,8 @@ class Master:
             done = sum(len(run.candidates) for run in controller.runs) - len(self.trials)
             total = None if controller.timed else controller.budget * search.runs
         else:
-            planned = [
-                retraining for retraining in controller.retrainings if retraining.stage is controller.stage
-            ]
-            done, total = len(planned) - len(self.trials), len(planned)
-        best = controller.finalists[0].rank_key[1] if controller.finalists else None
+            done, total = len(controller.current) - len(controller.pending), len(controller.current)
+        best = next((c.result.fitness for c in controller.finalists if c.result), None)
         scheduler = self.scheduler
         busy = f"{scheduler.busy}/{len(scheduler.workers)} {'GPUs' if scheduler.gpus else 'cores'} busy"
         return Progress(controller.stage, done, total, self.forecast.trainings, best, busy, left)

@@ -1,5 +1,6 @@
 """What rank 0 does for `evolve`: starts or resumes a search, and runs it to its end."""
 
+import inspect
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -23,6 +24,7 @@ from gecnn.errors import GecnnError, InputError
 from gecnn.grammar.bnf import load_grammar, parse_grammar
 from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import Tokens
+from gecnn.grammar.rules import Grammar
 from gecnn.network.vocabulary import check_vocabulary
 from gecnn.records import Record, Retraining, model_training
 from gecnn.results.intervals import scores_of
@@ -30,9 +32,11 @@ from gecnn.runner.dataset import Dataset, open_dataset
 from gecnn.runner.master import Master
 from gecnn.runner.progress import Display
 from gecnn.search.controller import SearchController
+from gecnn.search.known_starts import known_starts
 from gecnn.search.space import NetworkSpace, Space, TokenSpace, express
 
-Fitness = Callable[[Tokens], float]
+Fitness = Callable[..., float]  # of the tokens, and with search.rungs of a share too
+Cost = Callable[[Tokens], float]
 
 DEMONSTRATION = (
     "this is `quick`, a demonstration with few epochs and small networks; "
@@ -47,13 +51,14 @@ class Request:
     settings: Settings
     checkpoint: Path
     fitness: Fitness | None = None
+    cost: Cost | None = None
 
 
 def run_search(request: Request, pool: Pool, stop: StopSignal, display: Display) -> Record:
     arrived, path = time.monotonic(), request.checkpoint.expanduser().resolve()
     with file.lock_checkpoint(path):
         record, folder = _open_record(request, path, display), file.files_folder(path)
-        _check_scoring(record, request.fitness, path)
+        _check_scoring(record, request, path)
         device, grammar = (
             record.experiment.cluster.device,
             parse_grammar(record.grammar, record.experiment.search.grammar),
@@ -61,15 +66,13 @@ def run_search(request: Request, pool: Pool, stop: StopSignal, display: Display)
         placements = pool.placements(gpus=device != "cpu")
         workers = choose_workers(placements, device)  # a missing GPU is reported before a download
         if request.fitness:
-            record, dataset = replace(record, fingerprint=_function_name(request.fitness)), None
-            space: Space = TokenSpace(grammar)
+            record, dataset = replace(record, fingerprint=_scoring_name(request)), None
+            space: Space = TokenSpace(grammar, request.cost)
             setup = Setup(record.experiment.cluster, folder, fitness=cloudpickle.dumps(request.fitness))
         else:
             dataset = open_dataset(record.experiment, folder, workers, stop, display.say)
-            record = _with_dataset(record, dataset, workers[0], path, display)
-            space = NetworkSpace(
-                grammar, record.image, dataset.header.classes, *record.experiment.search.limits
-            )
+            record = _with_dataset(record, dataset, grammar, workers[0], path, display)
+            space = _network_space(record.experiment, grammar, dataset)
             setup = dataset.setup(record.experiment, folder)
             if record.experiment.recipe.final_uses_validation and record.experiment.final.retrain:
                 display.say("the final model will learn from the training and the validation images")
@@ -152,20 +155,30 @@ def _open_record(request: Request, path: Path, display: Display) -> Record:
     return Record(experiment, grammar.text, fingerprint="")
 
 
-def _function_name(fitness: Fitness) -> str:
-    return f"the function {getattr(fitness, '__qualname__', type(fitness).__qualname__)}"
+def _scoring_name(request: Request) -> str:
+    fitness, cost = (
+        getattr(f, "__qualname__", type(f).__qualname__) for f in (request.fitness, request.cost)
+    )
+    return f"the function {fitness}" + f" at the cost {cost}" * bool(request.cost)
 
 
-def _check_scoring(record: Record, fitness: Fitness | None, path: Path) -> None:
+def _check_scoring(record: Record, request: Request, path: Path) -> None:
     """A stored search goes on only with what has scored its candidates so far."""
+    if request.cost and not request.fitness:
+        raise InputError("cost= is for a fitness function; a network's cost follows from its FLOPs")
+    if request.fitness and record.experiment.search.rungs[1:]:
+        try:
+            inspect.signature(request.fitness).bind((), 1)
+        except TypeError:
+            raise InputError("with search.rungs, the function must be fitness(tokens, share)") from None
     stored = record.fingerprint if record.has_fitness_function else "training"
-    asked = _function_name(fitness) if fitness else "training"
+    asked = _scoring_name(request) if request.fitness else "training"
     if record.fingerprint and stored != asked:
         raise refusal(path, f"it scores candidates by {stored}, not by {asked}")
 
 
 def _with_dataset(
-    record: Record, dataset: Dataset, worker: Placement, path: Path, display: Display
+    record: Record, dataset: Dataset, grammar: Grammar, worker: Placement, path: Path, display: Display
 ) -> Record:
     experiment, header = record.experiment, dataset.header
     data_dir = data_folder(experiment.cluster.data_dir)
@@ -177,10 +190,22 @@ def _with_dataset(
     if experiment.data.own:
         places["data.name"] = str(Path(experiment.data.name).expanduser().resolve())
     experiment = override(experiment, places)
+    if not record.fingerprint:
+        experiment = dataset.resolve(experiment, worker, display.say, grammar)
+        if experiment.search.engine == "tree" and not experiment.gives("search.start"):
+            starts = known_starts(_network_space(experiment, grammar, dataset))
+            experiment = override(experiment, {"search.start": starts})
     return replace(
         dataset.recorded_in(record),
-        experiment=experiment if record.fingerprint else dataset.resolve(experiment, worker, display.say),
+        experiment=experiment,
         listing=record.listing or compressed_listing(dataset.path, experiment.data),
+    )
+
+
+def _network_space(experiment: Experiment, grammar: Grammar, dataset: Dataset) -> NetworkSpace:
+    header = dataset.header
+    return NetworkSpace(
+        grammar, header.image, header.classes, *experiment.search.limits, experiment.training.fixed
     )
 
 

@@ -69,7 +69,7 @@ class SingleRunner:
 
     def _handle(self, report: JobReport, job: Job, pointer: Path) -> Result | None:
         if isinstance(report, Passed):
-            self.say(f"epoch {report.epoch}/{job.config.epochs}")
+            self.say(f"epoch {report.epoch}/{job.config.epochs:g}")
         elif isinstance(report, Saved):
             earlier = _saved_state(pointer)
             storage.write_atomically(pointer, report.state.encode())

@@ -1,86 +1,69 @@
 """A whole search: its runs, then the choice of a winner, then the winner's final trainings."""
 
-import heapq
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from statistics import fmean
 
-from gecnn.config.experiment import Experiment
+from gecnn.config.experiment import Settings
 from gecnn.records import (
     Candidate,
     Outcome,
     Record,
     Result,
     Retraining,
+    Screening,
     Stage,
     Trial,
     model_training,
-    stage_epochs,
 )
 from gecnn.search.clock import Run, cost
 from gecnn.search.engines import make_engine
+from gecnn.search.selection import (
+    START,
+    Standing,
+    best_length,
+    choose_finalists,
+    plan_reruns,
+    standings,
+    top_candidates,
+)
 from gecnn.search.space import Space
 
 CHILDREN_PER_CALL = 16  # children per call of `advance`, so that the master attends to its workers in between
 # Under a budget in hours:
-MAX_LEAD = (
-    8  # how far a run may get ahead, in multiples of its lanes, since all must reach its count in the end
-)
+MAX_LEAD = 8  # how far a run may get ahead, in multiples of its lanes, since all must reach its count
 MAX_UNTRAINED = (
     5_000  # children in a row, for each run, that cost no training; `ge` could breed such for hours
 )
 
 
-def top_candidates(candidates: Iterable[Candidate], count: int) -> list[Candidate]:
-    """The best finished networks on validation. One that several runs met stands once, at its best."""
-
-    def rank_key(candidate: Candidate) -> tuple[object, ...]:
-        return candidate.rank_key, -candidate.run
-
-    best: dict[str, Candidate] = {}
-    for candidate in candidates:
-        if candidate.can_win:
-            best[candidate.network] = max(best.get(candidate.network, candidate), candidate, key=rank_key)
-    return heapq.nlargest(count, best.values(), key=rank_key)
-
-
-def mean_fitness(candidate: Candidate, retrainings: Iterable[Retraining], experiment: Experiment) -> float:
-    """Over its reruns, and its training in the search if that was as long. One that failed counts as zero."""
-    reruns = [
-        retraining
-        for retraining in retrainings
-        if retraining.stage is Stage.SELECTION
-        and (retraining.run, retraining.index) == (candidate.run, candidate.index)
-    ]
-    results = [retraining.result for retraining in reruns if retraining.result]
-    if candidate.result and (experiment.rerun_epochs == experiment.training.epochs or not results):
-        results.append(candidate.result)
-    return fmean(result.fitness or 0.0 for result in results)
-
-
 class SearchController:
     def __init__(self, record: Record, space: Space) -> None:
-        self.experiment, self._record = record.experiment, record
-        stored: list[list[Candidate]] = [[] for _ in range(self.experiment.search.runs)]
+        self.experiment, self._record = record.as_planned, record
+        stored: list[tuple[list[Candidate], list[Screening]]]
+        stored = [([], []) for _ in range(self.experiment.search.runs)]
         for candidate in record.candidates:
-            stored[candidate.run].append(candidate)
+            stored[candidate.run][0].append(candidate)
+        for screening in record.screenings:
+            stored[screening.run][1].append(screening)
         self.runs = [
-            Run(number, self.experiment, space, make_engine(self.experiment, space), candidates)
-            for number, candidates in enumerate(stored)
+            Run(number, self.experiment, space, make_engine(self.experiment, space), *trials)
+            for number, trials in enumerate(stored)
         ]
         self.stage = Stage.SEARCH
-        self.finalists = top_candidates(record.candidates, self.experiment.final.finalists)
+        self._contenders = [c for c in record.candidates if c.can_win]
+        self._finalists: list[Candidate] | None = None
         self.winner: Candidate | None = None
+        self.final_epochs: float = 0
         self.retrainings = list(record.retrainings)
+        self.current: list[Retraining] = []  # those of this stage
+        self._reruns: list[Retraining] = []  # those that choose the winner
         self._new: list[Trial] = [c for c in record.candidates if not c.result and c.original is None]
         self.ready_runs = dict.fromkeys(range(len(self.runs)))  # runs that may be able to move, in turn
         self._ahead: dict[int, None] = {}  # runs that wait for the others to catch up
         self._untrained = 0
-        self._pending = 0  # retrainings of this stage without a result
+        self.pending: list[Retraining] = []  # those of this stage that are still to be trained
         self.model: Retraining | None = None  # the final training that is to keep its weights
-        self.replaced: list[
-            Retraining
-        ] = []  # the final trainings of an earlier winner, once they are dropped
+        self.replaced: list[Retraining] = []  # the final trainings from before an extension, once dropped
 
     @property
     def budget(self) -> int:
@@ -95,23 +78,48 @@ class SearchController:
         return self._record.cutoff
 
     @property
+    def planned(self) -> Settings:
+        return dict(self._record.planned)
+
+    @property
+    def awaits_plan(self) -> bool:
+        """Whether hours have yet to decide how many reruns there are, and how long the final trainings."""
+        has_hours = bool(self.experiment.search.hours and not self._record.has_fitness_function)
+        return has_hours and "final.epochs" not in self._record.planned and bool(self.finalists)
+
+    @property
+    def finalists(self) -> list[Candidate]:
+        if self._finalists is None:
+            self._finalists = choose_finalists(self._contenders, self.experiment.final.finalists)
+            starts = [c for c in self._contenders if c.operators == START]
+            leaders = top_candidates(self._contenders, self.experiment.final.finalists)
+            self._contenders = [c for c in leaders if c.operators != START] + starts
+        return self._finalists
+
+    @property
+    def standings(self) -> list[Standing]:
+        return standings(self.finalists, self._reruns, self.experiment)
+
+    @property
+    def _can_pick_winner(self) -> bool:
+        return self.stage is Stage.SELECTION and not self.pending and not self.awaits_plan
+
+    @property
     def has_work(self) -> bool:
         """Whether `advance` has more to do without another result."""
-        return bool(self.ready_runs)
+        return bool(self.ready_runs or self._new) or self._can_pick_winner
 
     def is_throttled(self, backlog: bool) -> bool:
         """Under hours no child joins a backlog, since it would have to be trained however few were left."""
         return backlog and self.timed and self.stage is Stage.SEARCH
 
-    def priority(self, trial: Trial) -> tuple[tuple[int, int], int]:
+    def priority(self, trial: Trial) -> tuple[tuple[float, float], float]:
         """A trial's place in the queue, and its cost. Runs stay level, and of one age the longest leads."""
-        candidate, stage = (
-            self.candidate(trial),
-            trial.stage if isinstance(trial, Retraining) else Stage.SEARCH,
-        )
-        age = trial.index // self.runs[trial.run].engine.lanes if trial is candidate else 0
-        work = cost(candidate.flops, stage_epochs(self.experiment, stage))
-        return (age, -work), work
+        candidate, run = self.candidate(trial), self.runs[trial.run]
+        if isinstance(trial, Retraining):
+            return (0, -cost(candidate, trial.epochs)), cost(candidate, trial.epochs)
+        work = cost(candidate, candidate.share * self.experiment.training.epochs)
+        return (trial.index // run.engine.lanes, -work), work
 
     def advance(self, backlog: bool = False) -> list[Trial]:
         """The trainings that have become due. `backlog` says that earlier ones still wait for a worker."""
@@ -121,9 +129,9 @@ class SearchController:
             self._move(self.runs[next(iter(self.ready_runs))], 1 if self.timed else CHILDREN_PER_CALL)
         if self.stage is Stage.SEARCH and not self.ready_runs and all(run.idle for run in self.runs):
             self._select()
-        if self.stage is Stage.SELECTION and not self._pending:
+        if self._can_pick_winner:
             self._pick_winner()
-        if self.stage is Stage.FINAL and not self._pending:
+        if self.stage is Stage.FINAL and not self.pending:
             self._finish()
         new, self._new = self._new, []
         return new
@@ -162,17 +170,26 @@ class SearchController:
         trial.state = ""
         if isinstance(trial, Candidate):
             self.runs[trial.run].record(trial.index, result)
-            self.finalists = top_candidates([*self.finalists, trial], self.experiment.final.finalists)
+            if trial.can_win:
+                self._contenders.append(trial)
+                self._finalists = None
             self.ready_runs[trial.run] = None
         elif isinstance(trial, Retraining):
             if not trial.lacks_weights or result.outcome is Outcome.OK:  # a diverged repeat erases no score
                 trial.result, trial.passed = result, max(trial.passed, len(result.curve) - 1)
-            self._pending -= 1
+            self.pending = [each for each in self.pending if each is not trial]
 
     def cut_off(self) -> None:
         """End every run at the count that the furthest has reached."""
         self._record = replace(self._record, cutoff=max(1, *(len(run.candidates) for run in self.runs)))
         self._release()
+
+    def plan(self, settings: Settings) -> None:
+        """Take over what the hours have chosen. More reruns are due at once."""
+        self._record = replace(self._record, planned=self.planned | settings)
+        self.experiment = self._record.as_planned
+        if self.stage is Stage.SELECTION:
+            self._select()
 
     def record(self, seconds: float) -> Record:
         return replace(
@@ -180,44 +197,53 @@ class SearchController:
             candidates=[candidate for run in self.runs for candidate in run.candidates],
             populations={run.number: run.engine.populations() for run in self.runs},
             retrainings=self.retrainings,
+            screenings=[screening for run in self.runs for screening in run.screenings],
+            final_epochs=self.final_epochs,
             stage=self.stage,
             winner=self.winner,
             seconds=seconds,
         )
 
     def _select(self) -> None:
-        reruns = self.experiment.final.reruns if len(self.finalists) > 1 else 0
-        self._enter(Stage.SELECTION, self.finalists, reruns)
+        reruns = self.planned.get("final.reruns", 0) if self.awaits_plan else self.experiment.final.reruns
+        self._enter(Stage.SELECTION, plan_reruns(self.finalists, self.experiment.rerun_epochs, reruns))
 
     def _pick_winner(self) -> None:
-        self.winner = max(
-            self.finalists, key=lambda c: mean_fitness(c, self.retrainings, self.experiment), default=None
-        )
-        self._enter(Stage.FINAL, [self.winner] if self.winner else [], self.experiment.final.retrain)
+        finals = []
+        if rows := self.standings:
+            self.winner = winner = rows[0].candidate
+            self.final_epochs = best_length(rows, self.experiment) or self.experiment.final_epochs
+            finals = [
+                Retraining(
+                    run=winner.run, index=winner.index, stage=Stage.FINAL, repeat=n, epochs=self.final_epochs
+                )
+                for n in range(self.experiment.final.retrain)
+            ]
+        self._enter(Stage.FINAL, finals)
 
-    def _enter(self, stage: Stage, candidates: Sequence[Candidate], repeats: int) -> None:
+    def _enter(self, stage: Stage, wanted: Sequence[Retraining]) -> None:
         """Plan a stage's trainings. Of those from before an extension, the ones still wanted are kept."""
-        known = {(old.run, old.index, old.repeat): old for old in self.retrainings if old.stage is stage}
-        wanted = [
-            known.pop(
-                (c.run, c.index, repeat), Retraining(run=c.run, index=c.index, stage=stage, repeat=repeat)
-            )
-            for c in candidates
-            for repeat in range(repeats)
-        ]
+        known = {old.key: old for old in self.retrainings if old.stage is stage}
+        self.current = [known.pop(each.key, each) for each in wanted]
         others = [old for old in self.retrainings if old.stage is not stage]
         if stage is Stage.FINAL:  # an earlier winner's weights and test scores stay until there are new ones
-            others += (old for old in known.values() if old.result and old.result.test is not None)
-        self.retrainings = sorted(wanted + others, key=lambda retraining: retraining.stage is Stage.FINAL)
-        for retraining in wanted:
+            others = [
+                *self._reruns,
+                *(old for old in known.values() if old.result and old.result.test is not None),
+            ]
+        else:
+            self._reruns = self.current
+            others += known.values() if self.awaits_plan else ()  # the hours may yet want them
+        self.retrainings = sorted(self.current + others, key=lambda each: each.stage is Stage.FINAL)
+        for retraining in self.current:
             if retraining.result and retraining.result.outcome is Outcome.FAILED:  # format 2 recorded these
                 retraining.result, retraining.passed = None, 0
-        self.stage, self.model = stage, model_training(wanted) if stage is Stage.FINAL else None
-        due = [retraining for retraining in wanted if self.is_due(retraining)]
-        self._pending = len(due)
-        self._new += due
+        self.stage, self.model = stage, model_training(self.current) if stage is Stage.FINAL else None
+        under_way = {each.key for each in self.pending}
+        self.pending = [each for each in self.current if self._is_due(each)]
+        self._new += (each for each in self.pending if each.key not in under_way)
 
-    def is_due(self, retraining: Retraining) -> bool:
+    def _is_due(self, retraining: Retraining) -> bool:
         return not retraining.result or (retraining is self.model and retraining.lacks_weights)
 
     def _finish(self) -> None:
@@ -226,11 +252,8 @@ class SearchController:
         if (model := model_training(finals)) and model is not self.model:  # the first one has diverged
             model.passed = 0
             self._pick_winner()
-            if self._pending:
+            if self.pending:
                 return
         if model:
-            self.replaced = record.retrainings_of(record.earlier_winner, Stage.FINAL)
-            self.retrainings = [
-                retraining for retraining in self.retrainings if retraining.stage is not Stage.FINAL
-            ] + finals
+            self.replaced, self.retrainings = record.earlier_finals, self._reruns + finals
         self.stage = Stage.DONE

@@ -15,6 +15,15 @@ class Child:
     genome: Genome
     parents: tuple[int, ...] = ()
     operators: str = ""  # their names, separated by spaces
+    share: float = 1  # of a full training, in its first one
+
+
+@dataclass(frozen=True)
+class Promotion:
+    """A longer training for a candidate whose short one has been noted."""
+
+    index: int
+    share: float
 
 
 class Engine(Protocol):
@@ -24,13 +33,18 @@ class Engine(Protocol):
     `rng`, but not on whether `breed` ran before, on the budget, or on a result that is not yet noted.
     """
 
-    lanes: int  # candidates under way at once
+    lanes: int  # the most candidates under way at once
     generational: bool  # whether all lanes empty before any is refilled
 
-    def breed(self, index: int, rng: Random) -> Child | None:
-        """The next child, or None if the space is used up."""
+    @property
+    def open_lanes(self) -> int:
+        """How many of the lanes may be used by now."""
 
-    def note_bred(self, candidate: Candidate) -> None: ...
+    def breed(self, index: int, rng: Random) -> Child | Promotion | None:
+        """What the next free lane is for, or None if the space is used up."""
+
+    def note_bred(self, candidate: Candidate) -> None:
+        """It has been bred, or promoted."""
 
     def note_result(self, candidate: Candidate) -> None: ...
 

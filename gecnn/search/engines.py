@@ -14,9 +14,11 @@ def make_engine(experiment: Experiment, space: Space) -> Engine:
     if search.engine == "tree":
         from gecnn.search.tree import TreeEngine  # here, so that the others do not wait for scikit-learn
 
-        return TreeEngine(space, search.parallel, search.second_objective, start_genomes(space, search.start))
-    if search.start:
-        raise InputError(f"search.start needs the tree engine, not {search.engine}; give --engine tree")
+        start = start_genomes(space, search.start)
+        return TreeEngine(space, search.parallel, search.second_objective, start, search.rungs)
+    if search.start or search.rungs[1:]:
+        name = "start" if search.start else "rungs"
+        raise InputError(f"search.{name} needs the tree engine, not {search.engine}; give --engine tree")
     if search.engine == "random":
         return RandomEngine(space, search.parallel)
     return GeEngine(space.grammar, experiment.ge)

@@ -88,9 +88,9 @@ class FeatureExtractor:
 
 
 def _log_sizes(phenotype: Phenotype) -> list[float]:
-    """Logarithms of a network's size, of its depth and of the area of its last image."""
+    """Logarithms of a network's size, of its depth and of the area of its last image, or else of a cost."""
     if not (network := phenotype.network):
-        return []
+        return [math.log(phenotype.cost)] if phenotype.cost else []
     area = next(shape[0] * shape[1] for shape in (*network.shapes[::-1], network.input) if len(shape) == 3)
     return [
         math.log1p(network.parameters),

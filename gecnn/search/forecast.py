@@ -1,85 +1,117 @@
-"""Predicts how long the rest of a search will take, and ends its runs in time for a budget in hours."""
+"""Predicts how long trainings and the rest of a search will take, from those that have finished."""
 
+import heapq
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from gecnn.records import Candidate, Stage, stage_epochs
+from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
+from gecnn.search.clock import cost
 from gecnn.search.controller import SearchController
+from gecnn.search.selection import plan_reruns
 
-ALONE = 1.6  # one training by itself keeps an H100 only 63% busy
-MARGIN = 1.1
-WITH_VALIDATION = 1.15  # the cost of an epoch that trains on those images instead of scoring them
+ALONE = 0.63  # how busy one training by itself keeps an H100
+SCORING = 1 / 3  # the cost of scoring an image, over that of training on it
+TESTING = 1  # and that of testing it, which is done in float32
+
+
+@dataclass(frozen=True)
+class Load:
+    devices: int
+    slots: int  # trainings at once on each
+    under_way: Sequence[Trial] = ()
+
+
+def _throughput(trainings: float) -> float:
+    """Of a GPU that so many share."""
+    return 1 - (1 - ALONE) / trainings
+
+
+def spread(seconds: Iterable[float], load: Load) -> float:
+    """How long the devices need for trainings, each of which would take so long by itself."""
+    queues = [(0.0, 0)] * load.devices
+    for each in sorted(seconds, reverse=True):
+        heapq.heapreplace(queues, (queues[0][0] + each, queues[0][1] + 1))
+    return max(total * ALONE / _throughput(min(max(count, 1), load.slots)) for total, count in queues)
 
 
 class Forecast:
-    def __init__(self, controller: SearchController) -> None:
+    def __init__(self, controller: SearchController, record: Record) -> None:
         self.controller = controller
-        self.seconds, self.trainings = 0.0, 0  # of the search's finished trainings
-        self.add(candidate for run in controller.runs for candidate in run.candidates)
+        self.sizes = record.sizes or {"train": 1, "validation": 0, "test": 0}
+        self.seconds, self.work, self.trainings = 0.0, 0.0, 0  # of the search's finished trainings
+        for screening in record.screenings:
+            self._add(controller.candidate(screening), screening.share, screening.result)
+        for candidate in record.candidates:
+            self.add(candidate)
 
-    def add(self, candidates: Iterable[Candidate]) -> None:
-        for candidate in candidates:
-            if candidate.trained and candidate.result:
-                self.seconds += candidate.result.seconds
-                self.trainings += 1
+    def add(self, candidate: Candidate) -> None:
+        if candidate.trained:
+            self._add(candidate, candidate.share, candidate.result)
 
-    def end_runs_if_due(self, elapsed: float, under_way: int, devices: int, slots: int) -> float | None:
-        """Cut the runs off once the rest needs all remaining hours. Then gives the seconds that it needs."""
-        if (remaining := self._remaining(elapsed)) is None:
-            return None
-        furthest = max(len(run.candidates) for run in self.controller.runs)
-        needed = self.seconds_left(furthest, under_way, devices, slots) or 0
-        if furthest >= self.controller.budget or needed < remaining:
-            return None
-        self.controller.cut_off()
-        return needed
+    def _add(self, candidate: Candidate, share: float, result: Result | None) -> None:
+        if result:
+            self.seconds, self.work = self.seconds + result.seconds, self.work + cost(candidate, share)
+            self.trainings += 1
 
-    def time_to_end(self, elapsed: float, under_way: int, devices: int, slots: int) -> float | None:
-        left, remaining = (
-            self.seconds_left(self.controller.budget, under_way, devices, slots),
-            self._remaining(elapsed),
+    def _images(self, epochs: float, final: bool) -> float:
+        """The cost of a training, in images trained on."""
+        train, validation, test = (self.sizes[name] for name in ("train", "validation", "test"))
+        if final and self.controller.experiment.recipe.final_uses_validation:
+            return epochs * (train + validation) + TESTING * test
+        scored = math.ceil(epochs) * min(validation, validation if epochs >= 1 else epochs * train / 2)
+        return epochs * train + SCORING * scored + TESTING * test * final
+
+    def training(self, candidate: Candidate, epochs: float, load: Load, final: bool = False) -> float:
+        """The seconds that a finalist needs on a device of its own, by its longest and latest training."""
+        measured = [(self.controller.experiment.training.epochs, candidate.result)] + [
+            (each.epochs, each.result)
+            for each in self.controller.retrainings
+            if each.stage is Stage.SELECTION and self.controller.candidate(each) is candidate
+        ]
+        length, result = max(
+            ((length, result) for length, result in measured if result and result.outcome is Outcome.OK),
+            key=lambda pair: (pair[0], pair[1].ended),
         )
-        return left if remaining is None else max(0.0, min(remaining, left or remaining))
+        sharing = min(max((result.ended - result.started) / max(result.seconds, 1e-9), 1), load.slots)
+        alone = max(result.seconds, 1e-3) * _throughput(sharing) / ALONE
+        return alone * self._images(epochs, final) / self._images(length, False)
 
-    def _remaining(self, elapsed: float) -> float | None:
-        """Of the hours, while they have yet to end the runs."""
-        controller = self.controller
-        if controller.timed and controller.stage is Stage.SEARCH:
-            return 3600 * (controller.experiment.search.hours or 0) - elapsed
-        return None
+    def retrainings(self, retrainings: Iterable[Retraining], load: Load) -> float:
+        """The seconds until all of these have ended."""
+        return spread(
+            (
+                self.training(self.controller.candidate(each), each.epochs, load, each.stage is Stage.FINAL)
+                * max(0, 1 - each.passed / each.epochs)
+                for each in retrainings
+            ),
+            load,
+        )
 
-    def seconds_left(self, budget: int, under_way: int, devices: int, slots: int) -> float | None:
-        """If every run ends at `budget` evaluations. None until something is known."""
+    def finals(self, candidate: Candidate, epochs: float, load: Load) -> float:
+        count = self.controller.experiment.final.retrain
+        return spread([self.training(candidate, epochs, load, final=True)] * count, load)
+
+    def search(self, budget: int, load: Load) -> float:
+        """The seconds until every run has ended at `budget` evaluations."""
+        runs = self.controller.runs
+        under_way = [
+            self.seconds / self.work * cost(c, c.share) for c in load.under_way if isinstance(c, Candidate)
+        ]
+        unbred = sum(max(0, budget - len(run.candidates)) for run in runs if not run.exhausted)
+        each = (self.seconds + sum(under_way)) / sum(len(run.candidates) for run in runs)
+        return max([(sum(under_way) + unbred * each) / load.devices, *under_way])
+
+    def time_to_end(self, load: Load) -> float | None:
+        """Without hours. None until something is known."""
         controller, experiment = self.controller, self.controller.experiment
         if not self.trainings:
             return None
-
-        def spread(jobs: list[float]) -> float:
-            longest = max(jobs, default=0.0)
-            if slots == 1:
-                return max(longest, math.ceil(len(jobs) / devices) * sum(jobs) / max(1, len(jobs)))
-            return max(longest * ALONE, sum(jobs) / devices)
-
-        costs = {(c.run, c.index): c.result.seconds for c in controller.finalists if c.result}
-        stretch, final = experiment.final_epochs / experiment.training.epochs, experiment.final
-        stretch *= WITH_VALIDATION if experiment.recipe.final_uses_validation else 1
-        costliest = max(costs.values(), default=0.0)
-        finals = spread([costliest * stretch] * final.retrain)
         if controller.stage is Stage.SEARCH:
-            bred = sum(len(run.candidates) for run in controller.runs)
-            unbred = sum(max(0, budget - len(run.candidates)) for run in controller.runs if not run.exhausted)
-            trainings = under_way + unbred * (self.trainings + under_way) / bred
-            search = max(costliest * bool(trainings), trainings * self.seconds / self.trainings / devices)
-            reruns = [cost * experiment.rerun_epochs / experiment.training.epochs for cost in costs.values()]
-            return MARGIN * (search + spread(reruns * final.reruns * (len(costs) > 1)) + finals)
-        epochs = stage_epochs(experiment, controller.stage)
-        rest = spread(
-            [
-                costs[retraining.run, retraining.index]
-                * (epochs - retraining.passed)
-                / experiment.training.epochs
-                for retraining in controller.retrainings
-                if retraining.stage is controller.stage and controller.is_due(retraining)
-            ]
-        )
-        return rest + finals * (controller.stage is Stage.SELECTION)
+            reruns = plan_reruns(controller.finalists, experiment.rerun_epochs, experiment.final.reruns)
+            left = self.search(controller.budget, load) + self.retrainings(reruns, load)
+        else:
+            left = self.retrainings(controller.pending, load)
+        if controller.finalists and controller.stage is not Stage.FINAL:
+            left += self.finals(controller.finalists[0], experiment.final_epochs, load)
+        return left

@@ -42,7 +42,8 @@ class GeEngine:
     generational = True
 
     def __init__(self, grammar: Grammar, settings: Ge) -> None:
-        self.settings, self.lanes = settings, settings.population
+        self.settings = settings
+        self.lanes = self.open_lanes = settings.population
         self.values = max(CODON_VALUES, *map(_codon_values, grammar.rules))
         self.parents: list[Candidate] = []
         self.children: list[Candidate] = []

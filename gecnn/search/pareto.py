@@ -32,7 +32,7 @@ def top_k_by_size(
 ) -> list[Candidate]:
     """The finished candidates that are among the `top_k` fittest of their size or less, smallest first."""
     finished = [
-        (size(c, objective), -c.result.fitness, c.run, c.index, c)
+        (size(c, objective), -c.result.rank_key[1], c.run, c.index, c)
         for c in candidates
         if c.can_win and c.result and c.result.fitness is not None
     ]

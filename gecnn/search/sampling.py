@@ -8,7 +8,7 @@ from random import Random
 from gecnn.grammar.growing import Grower
 from gecnn.grammar.mapping import Genome
 from gecnn.records import Candidate, Outcome
-from gecnn.search.engine import Child, Population
+from gecnn.search.engine import Child, Population, Promotion
 from gecnn.search.operators import mutate
 from gecnn.search.space import Phenotype, Space, express
 
@@ -36,6 +36,10 @@ class RandomEngine:
     def grower(self) -> Grower:
         return Grower(self.space.grammar)
 
+    @property
+    def open_lanes(self) -> int:
+        return self.lanes
+
     def note_bred(self, candidate: Candidate) -> None:
         self.networks.add(candidate.network)
         self._expansions += len(candidate.genome)
@@ -48,7 +52,8 @@ class RandomEngine:
         unfinished = []
         for first in range(len(self._populations) * self.lanes, len(self.results), self.lanes):
             newcomers = self.results[first : first + self.lanes]
-            elite = sorted(self._elite + newcomers, key=lambda c: c.rank_key, reverse=True)[: self.lanes]
+            latest = {candidate.index: candidate for candidate in self._elite + newcomers}  # of its trainings
+            elite = sorted(latest.values(), key=lambda c: c.rank_key, reverse=True)[: self.lanes]
             population = tuple(candidate.index for candidate in elite)
             if len(newcomers) < self.lanes:
                 unfinished.append(population)
@@ -60,7 +65,10 @@ class RandomEngine:
     def is_new(self, phenotype: Phenotype) -> bool:
         return phenotype.outcome is Outcome.OK and phenotype.text not in self.networks
 
-    def breed(self, index: int, rng: Random) -> Child | None:
+    def breed(self, index: int, rng: Random) -> Child | Promotion | None:
+        return self.draw(rng)
+
+    def draw(self, rng: Random) -> Child | None:
         """A random tree. Failing that, an oversized one shrunk to the limits, or the shortest unseen one."""
         large = []
         depth = rng.randint(0, MAX_INIT_DEPTH)

@@ -1,9 +1,11 @@
 """The search space: what a genome stands for, and whether that can be trained."""
 
+import math
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Protocol
 
-from gecnn.errors import InputError
+from gecnn.errors import InputError, brief
 from gecnn.grammar.mapping import MAX_EXPANSIONS, Genome, Tokens, derive, tokens_text
 from gecnn.grammar.rules import Grammar
 from gecnn.network.assembly import BadShape, Network, assemble, canonical_text
@@ -18,6 +20,7 @@ class Phenotype:
     reason: str = ""
     layers: tuple[Layer, ...] = ()
     network: Network | None = None
+    cost: float = 0  # of a full evaluation, if a function of the user's gives it
 
     @property
     def parameters(self) -> int:
@@ -44,16 +47,24 @@ class NetworkSpace:
     classes: int
     max_parameters: float = float("inf")
     max_flops: float = float("inf")
+    fixed: tuple[str, ...] = ()  # training settings that the grammar may not vary
 
     def check(self, tokens: Tokens) -> Phenotype:
-        return check_network(tokens, self.image, self.classes, self.max_parameters, self.max_flops)
+        return check_network(
+            tokens, self.image, self.classes, self.max_parameters, self.max_flops, self.fixed
+        )
 
 
 def check_network(
-    tokens: Tokens, image: Shape, classes: int, max_parameters: float, max_flops: float
+    tokens: Tokens,
+    image: Shape,
+    classes: int,
+    max_parameters: float,
+    max_flops: float,
+    fixed: Collection[str] = (),
 ) -> Phenotype:
     try:
-        network = assemble(tokens, image, classes)
+        network = assemble(tokens, image, classes, fixed)
     except BadShape as error:
         return Phenotype(Outcome.BAD_SHAPE, canonical_text(error.layers), str(error), error.layers)
     except InputError as error:
@@ -72,9 +83,17 @@ class TokenSpace:
     """Derivations taken as they are, for a fitness function of the user's."""
 
     grammar: Grammar
+    cost: Callable[[Tokens], float] | None = None
 
     def check(self, tokens: Tokens) -> Phenotype:
-        return Phenotype(Outcome.OK, tokens_text(tokens))
+        text = tokens_text(tokens)
+        try:
+            cost = float(self.cost(tokens)) if self.cost else 0
+        except Exception as error:
+            raise InputError(f"the cost function fails on {brief(text)}: {error!r}") from error
+        if self.cost and not 0 < cost < math.inf:
+            raise InputError(f"the cost function gives {cost} for {brief(text)}, and not a number above 0")
+        return Phenotype(Outcome.OK, text, cost=cost)
 
 
 def express(space: Space, genome: Genome) -> Phenotype:

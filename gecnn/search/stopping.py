@@ -16,7 +16,7 @@ MARGINS = ((4, 0.15), (8, 0.09), (16, 0.055), (24, 0.03), (50, 0.015))
 FIRST_MARGIN = 0.25  # over the epoch, the least margin: the first epochs say little, however few follow
 
 
-def rungs(epochs: int) -> dict[int, float]:
+def rungs(epochs: float) -> dict[int, float]:
     """The margin at each epoch after which a training may be stopped."""
     margins: dict[int, float] = {}
     for percent, margin in MARGINS:

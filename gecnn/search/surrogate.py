@@ -1,8 +1,9 @@
 """A Gaussian process that predicts how a child would rank among the results so far."""
 
+import math
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +18,14 @@ Array = NDArray[np.float64]
 
 WEIGHTS = (0.3, 0.12, 0.12, 0.3)  # of each group's squared distance, in units of its mean in the data
 NOISE = 0.08  # as a share of the rank scores' variance
-KAPPA = 1.5  # standard deviations added to the mean in the upper confidence bound
+RUNG_CORRELATION = 0.7  # between a candidate's results on neighbouring rungs
+
+
+class Point(NamedTuple):
+    """A candidate's training on one rung."""
+
+    features: Features
+    rung: int
 
 
 class RBF(Kernel):  # type: ignore[misc]
@@ -49,23 +57,26 @@ def one_thread() -> Any:
 
 
 class Surrogate:
-    def __init__(
-        self, known: Sequence[Features], fitness: Sequence[float], pending: Sequence[Features]
-    ) -> None:
+    """One process holds all rungs. The rung is one more coordinate, so short results inform long ones."""
+
+    def __init__(self, known: Sequence[Point], fitness: Sequence[float], pending: Sequence[Point]) -> None:
         used = np.zeros(len(GROUPS) * COLUMNS, bool)
-        for features in (*known, *pending):
-            used[features.columns] = True
+        for point in (*known, *pending):
+            used[point.features.columns] = True
         (columns,) = used.nonzero()
         # Features that no known or pending candidate has share one spare column for each group.
         self.column_map = np.repeat(len(columns) + np.array(GROUPS), COLUMNS)
         self.column_map[columns] = np.arange(len(columns))
         self.groups = np.append(columns // COLUMNS, GROUPS)
-        points = self._matrix([*known, *pending])
-        distances = 2 * np.bincount(self.groups, points.var(axis=0))
+        matrix = self._matrix([*known, *pending])
+        distances = 2 * np.bincount(self.groups, matrix.var(axis=0))
         self.scale = np.sqrt(np.array(WEIGHTS) / np.maximum(distances, 1))[self.groups]
-        points *= self.scale
-        self.fitness = np.sort(fitness)
-        scores = self.rank_score(fitness)
+        points = self._coordinates(matrix, [*known, *pending])
+        rungs, values = np.array([point.rung for point in known]), np.array(fitness)
+        self.fitness = {rung: np.sort(values[rungs == rung]) for rung in set(rungs.tolist())}
+        scores = np.zeros(len(known))
+        for rung in self.fitness:
+            scores[rungs == rung] = self.rank_score(values[rungs == rung], rung)
         self.model = GaussianProcessRegressor(RBF(), alpha=NOISE, optimizer=None, copy_X_train=False)
         with config_context(assume_finite=True, skip_parameter_validation=True):
             self.model.fit(points[: len(known)], scores)
@@ -74,21 +85,39 @@ class Surrogate:
                 # the uncertainty near them, so parallel picks spread out.
                 self.model.fit(points, np.append(scores, self.model.predict(points[len(known) :])))
 
-    def rank_score(self, fitness: Sequence[float]) -> Array:
+    def rank_score(self, fitness: Sequence[float] | Array, rung: int) -> Array:
         """Ranks suit a fitness of any scale. They are squared, since only the order of the best matters."""
-        quantiles = np.searchsorted(self.fitness, fitness, side="right") / len(self.fitness)
-        # Standardised: the square of a uniform variable has mean 1/3 and variance 4/45.
-        return np.asarray((quantiles**2 - 1 / 3) / (4 / 45) ** 0.5)
+        n = len(self.fitness[rung])
+        if MODE == 1:
+            from scipy.special import ndtri
 
-    def _matrix(self, rows: Sequence[Features]) -> Array:
-        width = len(self.groups)
+            q = (
+                np.searchsorted(self.fitness[rung], fitness, side="right")
+                + np.searchsorted(self.fitness[rung], fitness)
+            ) / 2
+            return ndtri(np.clip(q, 0.5, n - 0.5) / n) + SHIFT * rung
+        quantiles = np.searchsorted(self.fitness[rung], fitness, side="right") / n
+        # Standardised: the square of a uniform variable has mean 1/3 and variance 4/45.
+        return np.asarray((quantiles**2 - 1 / 3) / (4 / 45) ** 0.5) + SHIFT * rung
+
+    def _matrix(self, points: Sequence[Point]) -> Array:
+        width, rows = len(self.groups), [point.features for point in points]
         starts = np.repeat(np.arange(len(rows)) * width, [len(row.columns) for row in rows])
         cells = starts + self.column_map[np.concatenate([row.columns for row in rows])]
         sums = np.bincount(cells, np.concatenate([row.values for row in rows]), len(rows) * width)
         return sums.astype(np.float64, copy=False).reshape(len(rows), width)
 
-    def upper_confidence_bound(self, children: Sequence[Features]) -> Array:
-        """The acquisition function: each child's predicted rank score plus KAPPA standard deviations."""
+    def _coordinates(self, matrix: Array, points: Sequence[Point]) -> Array:
+        step = math.sqrt(-math.log(RUNG_CORRELATION))
+        return np.column_stack([matrix * self.scale, [step * point.rung for point in points]])
+
+    def upper_confidence_bound(self, points: Sequence[Point], kappa: float) -> Array:
+        """The acquisition function: each point's predicted rank score plus `kappa` standard deviations."""
         with config_context(assume_finite=True):
-            mean, deviation = self.model.predict(self._matrix(children) * self.scale, return_std=True)
-        return np.asarray(mean + KAPPA * deviation)
+            mean, deviation = self.model.predict(
+                self._coordinates(self._matrix(points), points), return_std=True
+            )
+        return np.asarray(mean + kappa * deviation)
+
+
+MODE, SHIFT = 0, 0.0

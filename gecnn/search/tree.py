@@ -2,9 +2,11 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
+from itertools import chain, zip_longest
 from random import Random
 from statistics import fmean
 from typing import NamedTuple
@@ -13,24 +15,31 @@ from gecnn.grammar.mapping import Genome
 from gecnn.grammar.trees import Tree
 from gecnn.network.equivalence import count_no_op_layers, functional_key
 from gecnn.records import Candidate, Outcome
-from gecnn.search.engine import Child
+from gecnn.search.engine import Child, Promotion
 from gecnn.search.features import FeatureExtractor, Features
 from gecnn.search.operators import crossover, mutate
 from gecnn.search.pareto import Objective, pareto_front, size, top_k_by_size
 from gecnn.search.sampling import MAX_INIT_DEPTH, RandomEngine
+from gecnn.search.selection import START
 from gecnn.search.space import Phenotype, Space, express
-from gecnn.search.surrogate import Surrogate, one_thread
+from gecnn.search.surrogate import Point, Surrogate, one_thread
 
 MIN_RESULTS = 3  # before the surrogate is used
+FIRST_LANES, RESULTS_PER_LANE = 3, 8  # lanes open gradually, or most early children would be bred blindly
+SCREENED = 4  # trainings on one rung for each on the next
+FIRST_SCREENED = 8  # before the first of those
+KAPPA, FULL_KAPPA = 1.5, 1.0  # deviations in the upper confidence bound; less for a screened full training
 PARENTS = 8
 BEST, LATEST, PENDING = 48, 112, 64  # how many candidates the surrogate is fitted to, which bounds its time
 ROUND_SIZES = (24, 16, 16, 12)  # children proposed in each round; later rounds mutate the best so far
 BEAM_WIDTH = 3  # how many of those they mutate
 LARGE_TREE = 60  # nodes; larger parents get fewer children, down to a third, since each takes longer
-# Both penalties are in units of the rank score. Longer derivations and layers without effect look new to the
+# The penalties are in units of the rank score. Longer derivations and layers without effect look new to the
 # surrogate, so the upper confidence bound would otherwise favour them.
 PARSIMONY = 0.3  # times the logarithm of the genome's length
 NO_OP_PENALTY = 1.0  # for each layer that has no effect
+THRIFT = 0.15  # times the logarithm of the cost
+OFFERED = 16  # of a rung's best candidates, for a promotion
 CROSSOVER_RATE, RANDOM_RATE = 0.15, 0.1  # in the first round
 
 
@@ -45,71 +54,138 @@ class Individual(NamedTuple):
 
 
 class TreeEngine(RandomEngine):
+    """Most children get a short training first. Longer ones go to whatever the surrogate expects most of."""
+
     def __init__(
-        self, space: Space, lanes: int, objective: Objective | None = None, start: Sequence[Genome] = ()
+        self,
+        space: Space,
+        lanes: int,
+        objective: Objective | None = None,
+        start: Sequence[Genome] = (),
+        rungs: Sequence[float] = (1,),
     ) -> None:
         super().__init__(space, lanes)
-        self.objective, self.start = objective, start
+        self.objective, self.start, self.rungs = objective, start, tuple(rungs)
         self.pending: dict[int, Candidate] = {}
-        self._best: list[Candidate] = []
-        self._merged = 0  # results that have been merged into the contenders
+        self._shares: dict[int, float] = {}  # of each candidate's latest training
+        self._begun = Counter[float]()  # trainings by their share, without those of the starts
+        self._best: list[list[Candidate]] = [[] for _ in rungs]  # on each rung
+        self._merged = 0  # results that have been merged into those
         self._individual = lru_cache(maxsize=1024)(self._decode)
+
+    @property
+    def open_lanes(self) -> int:
+        starts = len(self.start) if len(self._shares) < len(self.start) else 0
+        return min(self.lanes, max(starts, FIRST_LANES + len(self.results) // RESULTS_PER_LANE))
 
     def note_bred(self, candidate: Candidate) -> None:
         super().note_bred(candidate)
-        self.pending[candidate.index] = candidate
+        self.pending[candidate.index], self._shares[candidate.index] = candidate, candidate.share
+        self._begun[candidate.share] += candidate.operators != START
 
     def note_result(self, candidate: Candidate) -> None:
         super().note_result(candidate)
         del self.pending[candidate.index]
 
-    def breed(self, index: int, rng: Random) -> Child | None:
+    def breed(self, index: int, rng: Random) -> Child | Promotion | None:
         if index < len(self.start):
-            return Child(self.start[index], operators="start")
-        self._best = top_k_by_size(self._best + self.results[self._merged :], self.objective, BEST)
-        self._merged = len(self.results)
-        if self._best and len(self.results) >= MIN_RESULTS:
+            return Child(self.start[index], operators=START)
+        self._merge_results()
+        rung = self._next_rung()
+        if any(self._best) and len(self.results) >= MIN_RESULTS:
             with one_thread():
-                if child := self._best_child(rng):
-                    return child
-        return super().breed(index, rng)
+                if choice := self._best_choice(rung, rng):
+                    return choice
+        if child := self.draw(rng):
+            return replace(child, share=self.rungs[rung])
+        waiting = (c for lower in reversed(range(len(self.rungs) - 1)) for c in self._promotable(lower))
+        return next((Promotion(c.index, 1) for c in waiting), None)
 
-    def _best_child(self, rng: Random) -> Child | None:
+    def _merge_results(self) -> None:
+        new, self._merged = self.results[self._merged :], len(self.results)
+        for rung, share in enumerate(self.rungs):
+            finished = [_as_finished(c) for c in new if c.share == share]
+            self._best[rung] = top_k_by_size(self._best[rung] + finished, self.objective, BEST)
+
+    def _next_rung(self) -> int:
+        """The highest whose turn has come. Until a full training succeeds, one is always under way."""
+        top = len(self.rungs) - 1
+        if not self._best[top] and not any(c.share == 1 for c in self.pending.values()):
+            return top
+        begun = [self._begun[share] for share in self.rungs]
+        due = (r for r in range(top, 0, -1) if begun[r - 1] >= FIRST_SCREENED / r + SCREENED * begun[r])
+        return next(due, 0)
+
+    def _promotable(self, rung: int) -> list[Candidate]:
+        waiting = (c for c in self._best[rung] if self._shares[c.index] == c.share)
+        return top_k_by_size(waiting, self.objective, OFFERED)
+
+    def _best_choice(self, rung: int, rng: Random) -> Child | Promotion | None:
         best, front = self._best, []
         if self.objective:
             # Each child works on one part of the front: its parents are the fittest up to a size.
-            front = pareto_front(best, self.objective)
+            judged = next(r for r in (*range(rung, len(best)), *reversed(range(rung))) if best[r])
+            front = pareto_front(best[judged], self.objective)
             position = rng.randrange(len(front))
             limit, front = size(front[position], self.objective), front[max(position - 1, 0) :]
-            best = top_k_by_size((c for c in best if size(c, self.objective) <= limit), None, BEST)
-        known = {c.index: c for c in best + self.results[-LATEST:]}.values()
-        observed = [self._known(c.genome) for c in known]
-        pending = [self._known(c.genome) for c in list(self.pending.values())[-PENDING:]]
+            best = [
+                top_k_by_size((c for c in each if size(c, self.objective) <= limit), None, BEST)
+                for each in best
+            ]
+        known = {(c.index, c.share): c for c in (*chain(*best), *self.results[-LATEST:])}.values()
+        pending = [self.pending[index] for index in sorted(self.pending)[-PENDING:]]
         surrogate = Surrogate(
-            [individual.features for individual in observed],
-            [_fitness(c) for c in known],
-            [individual.features for individual in pending],
+            list(map(self._point, known)), list(map(_score, known)), list(map(self._point, pending))
         )
+
+        def merits(individuals: Sequence[Individual]) -> list[float]:
+            kappa = FULL_KAPPA if 0 < rung == len(self.rungs) - 1 else KAPPA
+            scores = surrogate.upper_confidence_bound(
+                [Point(each.features, rung) for each in individuals], kappa
+            )
+            if front:
+                scores -= surrogate.rank_score(
+                    [self._front_score(front, e.phenotype) for e in individuals], judged
+                )
+            return list(scores - list(map(_penalty, individuals)))
+
+        in_turn = (c for row in zip_longest(*reversed(best)) for c in row if c)
+        parents = list({c.index: c for c in in_turn}.values())[:PARENTS]
+        seen_keys = {self._known(c.genome).functional_key for c in (*known, *pending)}
+        choices: list[tuple[float, Child | Promotion]] = []
+        if offered := [c for lower in range(rung) for c in self._promotable(lower)]:
+            promotions = (Promotion(c.index, self.rungs[rung]) for c in offered)
+            choices += zip(merits([self._known(c.genome) for c in offered]), promotions, strict=True)
+        if DIRECT or not choices:
+            for merit, child in self._propose(parents, seen_keys, merits, rng):
+                choices.append((merit, replace(child, share=self.rungs[rung])))
+        return max(choices, key=lambda pair: pair[0])[1] if choices else None
+
+    def _propose(
+        self,
+        parents: list[Candidate],
+        seen_keys: set[Hashable],
+        merits: Callable[[Sequence[Individual]], list[float]],
+        rng: Random,
+    ) -> list[tuple[float, Child]]:
+        """The best new child of a short beam search, if there is any."""
         ranked: list[tuple[float, Child]] = []
-        seen_keys = {individual.functional_key for individual in observed + pending}
-        scale = min(1, max(1 / 3, LARGE_TREE / fmean(len(c.genome) for c in best[:PARENTS])))
+        scale = min(1, max(1 / 3, LARGE_TREE / fmean(len(c.genome) for c in parents)))
         for round_size in ROUND_SIZES:
             beam = [child for _, child in ranked[:BEAM_WIDTH]]
             proposals = (
-                self._mutate(rng.choice(beam), rng) if beam else self._child(best, rng)
+                self._mutate(rng.choice(beam), rng) if beam else self._child(parents, rng)
                 for _ in range(round(scale * round_size))
             )
             if new := list(self._novel(proposals, seen_keys)):
                 children, individuals = zip(*new, strict=True)
-                scores = surrogate.upper_confidence_bound([individual.features for individual in individuals])
-                scores -= [PARSIMONY * math.log(len(child.genome)) for child in children]
-                scores -= [NO_OP_PENALTY * individual.no_op_layers for individual in individuals]
-                if front:
-                    scores -= surrogate.rank_score(
-                        [self._front_fitness(front, o.phenotype) for o in individuals]
-                    )
-                ranked = sorted([*ranked, *zip(scores, children, strict=True)], key=lambda pair: -pair[0])
-        return ranked[0][1] if ranked else None
+                ranked = sorted(
+                    [*ranked, *zip(merits(individuals), children, strict=True)], key=lambda pair: -pair[0]
+                )
+        return ranked[:1]
+
+    def _point(self, candidate: Candidate) -> Point:
+        return Point(self._known(candidate.genome).features, self.rungs.index(candidate.share))
 
     def _novel(
         self, children: Iterable[Child], seen_keys: set[Hashable]
@@ -124,14 +200,14 @@ class TreeEngine(RandomEngine):
                 seen_keys.add(individual.functional_key)
                 yield replace(child, genome=individual.tree.genome), individual
 
-    def _front_fitness(self, front: list[Candidate], phenotype: Phenotype) -> float:
-        """The best fitness on the front up to this size, or that of its smallest network."""
+    def _front_score(self, front: list[Candidate], phenotype: Phenotype) -> float:
+        """The best score on the front up to this size, or that of its smallest network."""
         position = bisect_right(front, size(phenotype, self.objective), key=lambda c: size(c, self.objective))
-        return _fitness(front[max(position - 1, 0)])
+        return _score(front[max(position - 1, 0)])
 
-    def _child(self, best: list[Candidate], rng: Random) -> Child:
+    def _child(self, parents: list[Candidate], rng: Random) -> Child:
         """A child for the first round. Parents are chosen by binary tournament."""
-        parent, donor = (best[min(rng.choices(range(len(best))[:PARENTS], k=2))] for _ in range(2))
+        parent, donor = (parents[min(rng.choices(range(len(parents)), k=2))] for _ in range(2))
         chance = rng.random()
         if chance < RANDOM_RATE:
             return Child(self.grower.grow(0, rng.randint(0, MAX_INIT_DEPTH), rng), operators="random")
@@ -164,7 +240,23 @@ class TreeEngine(RandomEngine):
         return individual
 
 
-def _fitness(candidate: Candidate) -> float:
+def _as_finished(candidate: Candidate) -> Candidate:
+    """Among the trainings of its own rung, a short one has come to its end."""
+    if candidate.share < 1 and candidate.result and candidate.result.outcome is Outcome.STOPPED:
+        return replace(candidate, result=replace(candidate.result, outcome=Outcome.OK))
+    return candidate
+
+
+def _score(candidate: Candidate) -> float:
     """A stopped candidate counts with what it reached: it may well be better than an early finisher."""
     result = candidate.result
-    return result.fitness if result and result.fitness is not None else float("-inf")
+    return result.rank_key[1] if result and result.fitness is not None else float("-inf")
+
+
+def _penalty(individual: Individual) -> float:
+    cost = individual.phenotype.cost or individual.phenotype.flops or 1
+    length = len(individual.tree.genome)
+    return PARSIMONY * math.log(length) + NO_OP_PENALTY * individual.no_op_layers + THRIFT * math.log(cost)
+
+
+DIRECT = True

@@ -85,6 +85,11 @@ def _separable(node: Node) -> ModuleSpec:
     return _chain(*_window(node, channels, channels, False), mixing, *_activation(node.layer.values))
 
 
+def _resizing(node: Node) -> ModuleSpec:
+    window = node.input[0] // node.output[0], node.input[1] // node.output[1]
+    return _call(custom_modules.Resizing, window, node.output[:2])
+
+
 def _whitening(node: Node) -> ModuleSpec:
     values = node.layer.values
     return _chain(
@@ -116,6 +121,7 @@ BUILDERS: dict[str, Callable[[Node], ModuleSpec]] = {
     "Conv2D": _convolution,
     "DepthwiseConv2D": _convolution,
     "SeparableConv2D": _separable,
+    "Resizing": _resizing,
     "Whitening": _whitening,
     "MaxPooling2D": partial(_pooling, nn.MaxPool2d),
     "AveragePooling2D": partial(_pooling, custom_modules.AveragePooling, count_include_pad=False),

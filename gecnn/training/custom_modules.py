@@ -19,6 +19,21 @@ class Standardise(nn.Module):
         return (input - self.mean) / self.deviation
 
 
+class Resizing(nn.Module):
+    """Averages over whole pixels as far as that goes, and then interpolates."""
+
+    def __init__(self, window: tuple[int, int], size: tuple[int, int]) -> None:
+        super().__init__()
+        self.window, self.size = window, size
+
+    def forward(self, input: Tensor) -> Tensor:
+        input = nn.functional.avg_pool2d(input, self.window)
+        if input.shape[2:] == self.size:
+            return input
+        output: Tensor = nn.functional.interpolate(input, self.size, mode="bilinear")
+        return output
+
+
 class Whitening(nn.Module):
     """A fixed convolution onto the principal components of the training images' patches, with both signs."""
 

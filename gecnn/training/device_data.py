@@ -6,9 +6,11 @@ from functools import cache
 
 import safetensors.torch
 import torch
+from torch import Tensor
 
 from gecnn.cluster.messages import Setup
 from gecnn.config.recipes import TrainConfig
+from gecnn.data.prepared import read_header
 from gecnn.training.batches import Split
 from gecnn.training.statistics import Statistics
 
@@ -20,9 +22,20 @@ class DeviceData:
     both: Callable[[], Split]
     test: Split
     statistics: Statistics
+    folds: Tensor  # of each image in `both`, if the data has any
 
-    def train_split(self, config: TrainConfig) -> Split:
-        return self.both() if config.with_validation else self.train
+    def splits(self, config: TrainConfig) -> tuple[Split, Split]:
+        """The images to train on, and those to score."""
+        if config.fold is not None:
+            held_out = self.folds == config.fold
+            return _part(self.both(), ~held_out), _part(self.both(), held_out)
+        if config.with_validation:
+            return self.both(), _part(self.validation, slice(0))
+        return self.train, _part(self.validation, slice(config.validation_images))
+
+
+def _part(split: Split, rows: slice | Tensor) -> Split:
+    return Split(split.images[rows], split.labels[rows])
 
 
 def load_device_data(setup: Setup, place: torch.device) -> DeviceData:
@@ -38,6 +51,7 @@ def load_device_data(setup: Setup, place: torch.device) -> DeviceData:
     if place.type == "cuda":
         parts = slice(len(train.labels)), slice(len(train.labels), None)
         test = Split(*(column.cuda() for column in test))
-        train, validation = (Split(*(column[part] for column in both())) for part in parts)
+        train, validation = (_part(both(), part) for part in parts)
         torch.cuda.synchronize()  # the slots' streams do not wait for the default one
-    return DeviceData(train, validation, both, test, Statistics(train.images))
+    folds = torch.tensor(read_header(setup.data).folds_in_use(setup.sizes), dtype=torch.int64, device=place)
+    return DeviceData(train, validation, both, test, Statistics(train.images), folds)

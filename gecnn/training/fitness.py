@@ -24,7 +24,8 @@ class FitnessEvaluator(SerialEvaluator):
         random.seed(job.seed)
         np.random.seed(job.seed % 2**32)
         try:
-            fitness = float(self.function(parse_tokens(job.network)))
+            share = () if job.share is None else (job.share,)
+            fitness = float(self.function(parse_tokens(job.network), *share))
         except MemoryError:
             raise  # earlier calls may be to blame, so the supervisor tries it in a new process
         except Exception as error:

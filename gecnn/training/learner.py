@@ -14,6 +14,7 @@ from gecnn.network.assembly import Network, walk
 from gecnn.training.batches import Batch
 from gecnn.training.cpu import optimise_for_cpu
 from gecnn.training.modules import build, channels_first, channels_last
+from gecnn.training.slots import STEPS_PER_CALL
 from gecnn.training.statistics import Statistics
 
 
@@ -30,6 +31,12 @@ class TrainContext:
     @property
     def batch(self) -> int:
         return min(self.images, self.config.batch_size)
+
+    def steps(self, steps_per_epoch: int) -> int:
+        """In the whole training. Part of an epoch is rounded to what a GPU does in one call."""
+        whole, part = divmod(self.config.epochs, 1)
+        rest = STEPS_PER_CALL * max(1, round(part * steps_per_epoch / STEPS_PER_CALL)) if part else 0
+        return int(whole) * steps_per_epoch + min(rest, steps_per_epoch)
 
 
 class Learner(ABC):
@@ -76,6 +83,10 @@ class Learner(ABC):
 
     @abstractmethod
     def step(self, batch: Batch) -> None: ...
+
+    def skip(self, steps: int) -> None:
+        """Move on in the schedule without training."""
+        self.steps += steps
 
     def _compute_with(self, flat: Tensor) -> None:
         self.working = flat

@@ -21,8 +21,9 @@ from gecnn.training.batches import Batch, BatchRunner
 from gecnn.training.device import Device
 from gecnn.training.device_data import DeviceData
 from gecnn.training.learner import TrainContext, choose_learner, cpu_copy
-from gecnn.training.metrics import accuracy, fit_temperature
+from gecnn.training.metrics import accuracy, brier_error, fit_temperature
 from gecnn.training.modules import channels_first, restore
+from gecnn.training.pacing import Pacer
 from gecnn.training.sampling import Oversample, Shuffle
 from gecnn.training.slots import Slot
 
@@ -48,10 +49,8 @@ class Loop:
             folder,
         )
         slot.clear()
-        self.generator, self.split = (
-            torch.Generator(slot.device).manual_seed(job.seed),
-            data.train_split(job.config),
-        )
+        self.generator = torch.Generator(slot.device).manual_seed(job.seed)
+        self.split, self.held_out = data.splits(job.config)
         self.context = TrainContext(
             job.config, data.statistics, len(self.split.labels), device.precision, device.kernels
         )
@@ -59,10 +58,14 @@ class Loop:
             network, self.context, self.generator
         )
         self.sampler = (Oversample if job.config.oversample else Shuffle)(self.split.labels)
-        validated = 0 if job.config.with_validation else len(data.validation.labels)
-        self.logits = torch.zeros(validated, self.learner.classes, device=slot.device)
+        self.logits = torch.zeros(len(self.held_out.labels), self.learner.classes, device=slot.device)
         self.curve: list[float] = []  # NaN for an epoch without validation
-        self.temperature = 0.0  # until it is fitted
+        self.temperature, self.score = 0.0, math.nan  # until the last epoch
+        steps_per_epoch = math.ceil(self.learner.images_per_epoch / self.context.batch)
+        whole, rest = divmod(self.context.steps(steps_per_epoch), steps_per_epoch)
+        calls = [math.ceil(steps / slot.steps_per_call) for steps in (steps_per_epoch, rest)]
+        self.calls_per_epoch, self.epochs = calls[0], whole + bool(rest)
+        self.pacer = Pacer(whole * calls[0] + calls[1], job.config.skipped, job.seconds)
         self.part = 0  # calls made in this epoch
         self.calls = 0  # calls known to have finished, or to be within the backlog
         self.seconds, self.started = 0.0, time.time()
@@ -81,7 +84,7 @@ class Loop:
         yield None
         validation = None if self.config.with_validation else self._scoring()
         thresholds, reported = dict(job.thresholds), time.monotonic()
-        while len(self.curve) < self.config.epochs:
+        while len(self.curve) < self.epochs:
             yield from self._train_epoch(training)
             finite = learner.master.isfinite().all()  # a NaN loss leaves NaN weights for good
             self.curve.append((yield from self._validate(validation)))
@@ -91,17 +94,15 @@ class Loop:
                     job.key, self._result(Outcome.DIVERGED, f"the loss became NaN in epoch {epoch}")
                 )
                 return
-            if validation and epoch == self.config.epochs:
-                self.temperature = fit_temperature(self.logits, self.data.validation.labels)
+            if validation and epoch == self.epochs:
+                self._calibrate()
             if max(self.curve) < thresholds.get(epoch, 0):
                 yield Finished(
                     job.key,
                     self._result(Outcome.STOPPED, f"below {thresholds[epoch]:.4f} after epoch {epoch}"),
                 )
                 return
-            if epoch in thresholds or (
-                epoch < self.config.epochs and time.monotonic() - reported > REPORT_SECONDS
-            ):
+            if epoch in thresholds or (epoch < self.epochs and time.monotonic() - reported > REPORT_SECONDS):
                 reported = time.monotonic()
                 yield Passed(job.key, epoch)
         result = self._result(Outcome.OK)
@@ -113,7 +114,12 @@ class Loop:
         epoch = len(self.curve)
         self.generator.manual_seed(derive_seed(self.job.seed, epoch))
         runner.order.copy_(self.sampler.order(self.generator)[: len(runner.order)])
-        while self.part < len(runner.parts):
+        first = epoch * self.calls_per_epoch
+        while self.part < min(self.calls_per_epoch, self.pacer.calls - first):
+            if self.pacer.skips(first + self.part):
+                self.learner.skip(math.ceil(len(runner.parts[self.part]) / self.context.batch))
+                self.part += 1
+                continue
             self.generator.manual_seed(derive_seed(self.job.seed, epoch, self.part))
             runner.run(self.part)
             self.part += 1
@@ -127,7 +133,7 @@ class Loop:
             logits.index_copy_(0, batch.indices, learner.logits(batch.images).float())
 
         batch = self.context.batch * (self.slot.scoring_batches if learner.larger_validation_batches else 1)
-        return BatchRunner(self.slot, self.data.validation, batch, learner.working.dtype, keep)
+        return BatchRunner(self.slot, self.held_out, batch, learner.working.dtype, keep)
 
     def _validate(self, runner: BatchRunner | None) -> Generator[None, None, float]:
         if not runner:
@@ -138,7 +144,16 @@ class Loop:
             yield from self.slot.wait(BACKLOG if part + 1 < len(runner.parts) else 0)
             self.calls += 1
         balanced = self.config.metric == "balanced"
-        return accuracy(self.logits.argmax(1).cpu(), self.data.validation.labels.cpu(), balanced)
+        return accuracy(self.logits.argmax(1).cpu(), self.held_out.labels.cpu(), balanced)
+
+    def _calibrate(self) -> None:
+        config, logits, labels = self.config, self.logits.cpu(), self.held_out.labels.cpu()
+        self.temperature = fit_temperature(logits, labels)
+        if config.smooth_score:
+            error = brier_error(logits / self.temperature, labels, config.metric == "balanced")
+            self.score = 1 - config.discount * error
+        elif config.discount != 1:
+            self.score = 1 - config.discount * (1 - self.curve[-1])
 
     def _test_and_save(self, result: Result) -> Generator[None, None, Result]:
         """Keep the weights, and test them in the plain float32 model, which is the one that users export."""
@@ -174,6 +189,8 @@ class Loop:
             reason,
             platform=self.device.platform,
             temperature=self.temperature or None,
+            score=None if math.isnan(self.score) else self.score,
+            skipped=tuple(sorted(self.pacer.skipped)),
             seconds=self.seconds,
             started=self.started,
             ended=time.time(),
@@ -185,6 +202,8 @@ class Loop:
         state["curve"] = torch.tensor(self.curve, dtype=torch.float64)
         state["place"] = torch.tensor([self.part, self.seconds, self.started], dtype=torch.float64)
         state["temperature"] = torch.tensor(self.temperature, dtype=torch.float64)
+        state["score"] = torch.tensor(self.score, dtype=torch.float64)
+        state["skipped"] = torch.tensor(sorted(self.pacer.skipped), dtype=torch.int64)
         state["layout"] = self._layout()
         return storage.store(self.folder, "state", safetensors.torch.save(state))
 
@@ -198,6 +217,8 @@ class Loop:
         self.curve = state["curve"].tolist()
         part, self.seconds, self.started = state["place"].tolist()
         self.part, self.temperature = int(part), float(state.get("temperature", 0))
+        self.score = float(state.get("score", math.nan))
+        self.pacer.skipped.update(state["skipped"].tolist() if "skipped" in state else ())
         return state
 
     def _layout(self) -> Tensor:

@@ -1,4 +1,4 @@
-"""What a training makes of its validation logits: the fitness, and the temperature that calibrates them."""
+"""What a training makes of its validation logits: the fitness, a smooth score, and a temperature."""
 
 import math
 
@@ -17,6 +17,14 @@ def accuracy(predictions: Tensor, labels: Tensor, balanced: bool) -> float:
         return len(recognised) / len(labels)
     sizes = labels.bincount()
     return float((recognised.bincount(minlength=len(sizes)).double() / sizes)[sizes > 0].mean())
+
+
+def brier_error(logits: Tensor, labels: Tensor, balanced: bool) -> float:
+    """Half the Brier score. It equals the error rate where every answer is certain, and varies less."""
+    probabilities = logits.softmax(1).double()
+    errors = (probabilities.square().sum(1) + 1) / 2 - probabilities.gather(1, labels[:, None])[:, 0]
+    weights = 1 / labels.bincount()[labels] if balanced else torch.ones(len(labels))
+    return float((errors * weights).sum() / weights.double().sum())
 
 
 def fit_temperature(logits: Tensor, labels: Tensor) -> float:

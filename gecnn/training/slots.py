@@ -8,6 +8,8 @@ import torch
 
 Work = Callable[[], None]
 
+STEPS_PER_CALL = 8  # on a GPU
+
 
 class Slot:
     """The CPU, on which work is done when the call returns."""
@@ -42,7 +44,7 @@ class CudaSlot(Slot):
     """A stream and a memory pool for graphs, both reused by every candidate that passes through."""
 
     device = torch.device("cuda")
-    steps_per_call = 8
+    steps_per_call = STEPS_PER_CALL
     scoring_batches = 4
 
     def __init__(self) -> None:

@@ -7,8 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from gecnn.training.custom_modules import Standardise, Whitening
+from gecnn.training.custom_modules import Resizing, Standardise, Whitening
 from gecnn.training.modules import channels_first
+
+Size = tuple[int, int]
 
 VALUES = 10_000_000  # that a statistic reads
 NOISE = 5e-4  # added to a component's variance, as a share of a pixel's, so that empty ones are not blown up
@@ -27,12 +29,15 @@ class Statistics:
         return channels_first(self.images[:count] / 255)
 
     def initialise(self, model: nn.Sequential) -> None:
+        resizing = None
         for module in model.modules():
-            if isinstance(module, Standardise):
+            if isinstance(module, Resizing):
+                resizing = module.window, module.size
+            elif isinstance(module, Standardise):
                 for buffer, value in zip((module.mean, module.deviation), self._moments(), strict=True):
                     buffer.copy_(value)
             elif isinstance(module, Whitening):
-                filters = self._filters(module.filters.shape[2:], isinstance(model[0], Standardise))
+                filters = self._filters(module.filters.shape[2:], isinstance(model[0], Standardise), resizing)
                 module.filters = filters.to(module.filters, copy=True, memory_format=torch.channels_last)
 
     def _values(self, per_value: int) -> Tensor:
@@ -42,8 +47,12 @@ class Statistics:
         deviation, mean = torch.std_mean(self._values(1), (0, 2, 3), correction=0, keepdim=True)
         return mean[0], deviation[0].clamp(min=FLATTEST)
 
-    def _whitening_filters(self, window: torch.Size, standardised: bool) -> Tensor:
+    def _whitening_filters(
+        self, window: torch.Size, standardised: bool, resizing: tuple[Size, Size] | None
+    ) -> Tensor:
         images, (mean, deviation) = self._values(math.prod(window)), self._moments()
+        if resizing:
+            images = Resizing(*resizing)(images)
         if standardised:
             images, deviation = (images - mean) / deviation, torch.ones(())
         padding = [max(0, size - side) for size, side in zip(window, images.shape[2:], strict=True)]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from gecnn.config.recipes import TrainConfig
+from gecnn.config.recipes import AUGMENTATION_LEVELS, TrainConfig
 from gecnn.network.assembly import Network, assemble
 from gecnn.training.batches import Batch, BatchRunner, Split
 from gecnn.training.comparison import Comparison
@@ -26,7 +26,9 @@ MISTAKES = 0.2  # the share of its training images that the modern recipe may ge
 
 SETTINGS = {
     "paper": TrainConfig("paper", 1, BATCH, 0.001),
-    "modern": TrainConfig("modern", 1, BATCH, 0.17, augmentation="full", flips=True),
+    "modern": TrainConfig(
+        "modern", 1, BATCH, 0.17, augmentation=replace(AUGMENTATION_LEVELS["full"], flips=True)
+    ),
 }
 FUSED = "Conv2D 16 3x3 elu, MaxPooling2D 2x2 same, {} Conv2D 32 3x3 tanh, AveragePooling2D 2x2 same, Dense 10"
 NORMALISED = (

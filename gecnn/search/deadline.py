@@ -1,0 +1,170 @@
+"""Plans every stage from what is left of the hours.
+
+Measured time decides only counts: where breeding ends, how many reruns there are, and how long the last
+trainings are. The record stores each of them, so the search can be repeated without a clock.
+"""
+
+import math
+
+from gecnn.config.sizing import rounded
+from gecnn.records import Candidate, Record, Retraining, Stage
+from gecnn.search.controller import SearchController
+from gecnn.search.forecast import Forecast, Load
+from gecnn.search.selection import best_length, plan_reruns
+
+TARGET = 0.975  # of the hours; the rest is for starting, ending and errors of the forecast
+# The most that the later stages are given of the time.
+SELECTION_SHARE, FINAL_SHARE = 0.25, 0.4
+# Where even the larger share buys the final training few epochs, it cannot overfit and gains more from time
+# than from a better choice. Then there are no reruns.
+LONG_FINAL_SHARE, FEW_EPOCHS = 0.72, 30
+MOST_EPOCHS = (
+    400  # of a final training whose length the hours choose, unless a full training has a tenth of them
+)
+STRETCH = 10  # how much longer than the longest rerun it may be
+MOST_WAVES = 8  # of final trainings that fill the time after a short one
+SLACK = 0.85  # the part of its time that the final training keeps if the first reruns need more
+HOPELESS = 0.3  # with less than this share of its time, a final training is not paced
+
+
+class Deadline:
+    def __init__(self, controller: SearchController, forecast: Forecast, record: Record) -> None:
+        self.controller, self.forecast = controller, forecast
+        self.end = TARGET * 3600 * (record.experiment.search.hours or 0)
+        self.total = max(0.0, self.end - record.extended_at)  # what the stages share
+        self.settings = record.experiment.final  # as asked for, without the plan
+        finals = [each for each in record.retrainings if each.stage is Stage.FINAL and each.weights]
+        self.earlier = finals[0] if finals else None  # the model from before an extension
+
+    def update(self, elapsed: float, load: Load) -> str:
+        """Make the decisions that are due, and give a line for the log if there is news."""
+        controller, left = self.controller, self.end - elapsed
+        if controller.stage is Stage.SEARCH and controller.timed and self.forecast.trainings:
+            return self._end_runs_if_due(left, load)
+        if controller.stage is Stage.SELECTION and controller.awaits_plan:
+            if "final.reruns" not in controller.planned:
+                lengths = controller.planned.get("final.rerun_epochs") or self._rerun_epochs(left, load)
+                controller.plan({"final.rerun_epochs": list(lengths), "final.reruns": 0})
+            self._add_reruns(left, load)
+            if not controller.pending:
+                return self._plan_finals(left, load)
+        return ""
+
+    def allowance(self, final: Retraining, elapsed: float, load: Load) -> float | None:
+        """The seconds for a final training that is about to be queued, if it must keep to any."""
+        controller = self.controller
+        if controller.model and controller.model.result:  # the hours' work is done, and more was asked for
+            return None
+        seconds = (self.end - elapsed) / math.ceil(len(controller.pending) / (load.devices * load.slots))
+        return seconds if seconds > HOPELESS * self.forecast.retrainings([final], load) else None
+
+    def _is_free(self, name: str) -> bool:
+        """Whether the hours may raise a setting. They do not if the search has ended by its count."""
+        controller = self.controller
+        return name in self.settings.adaptive and bool(controller.cutoff or controller.stage is Stage.SEARCH)
+
+    def _end_runs_if_due(self, left: float, load: Load) -> str:
+        controller = self.controller
+        furthest = max(len(run.candidates) for run in controller.runs)
+        needed = self.forecast.search(furthest, load)
+        if controller.finalists:
+            needed += self._selection_seconds(load) + self._final_seconds(load)
+        if furthest >= controller.budget or needed < left:
+            return ""
+        controller.cut_off()
+        return f"each run ends at {furthest:,} evaluations, which leaves the later stages their time"
+
+    def _most_epochs(self) -> float:
+        experiment = self.controller.experiment
+        return max(experiment.final_epochs, MOST_EPOCHS * self._is_free("epochs"))
+
+    def _wanted_epochs(self) -> float:
+        """For the final training, by the reruns so far."""
+        rows, experiment = self.controller.standings, self.controller.experiment
+        if chosen := best_length(rows, experiment):
+            return chosen
+        if rows[0].epochs > experiment.training.epochs and self._is_free("epochs"):
+            return min(self._most_epochs(), STRETCH * rows[0].epochs)
+        return self._most_epochs()
+
+    def _is_short_of_epochs(self, load: Load) -> bool:
+        few = self.forecast.finals(self.controller.finalists[0], FEW_EPOCHS, load)
+        return self._is_free("epochs") and self._is_free("reruns") and few > LONG_FINAL_SHARE * self.total
+
+    def _final_seconds(self, load: Load) -> float:
+        leader = self.controller.standings[0].candidate
+        is_tight = self._is_short_of_epochs(load) or not self._is_free("epochs")
+        most = (LONG_FINAL_SHARE if is_tight else FINAL_SHARE) * self.total
+        if self.earlier:  # an extension must not end with a shorter training
+            most = max(most, self.forecast.finals(leader, self.earlier.epochs, load))
+        return min(most, self.forecast.finals(leader, self._wanted_epochs(), load))
+
+    def _rounds(self) -> float:
+        """The reruns that are planned for. A small validation set needs more."""
+        is_small = self._is_free("reruns") and self.controller.experiment.training.smooth_score
+        return max(self.settings.reruns, 2 * is_small)
+
+    def _rerun_seconds(self, lengths: tuple[float, ...], load: Load) -> float:
+        controller = self.controller
+        reruns = plan_reruns(controller.finalists, lengths, self._rounds())
+        return self.forecast.retrainings(reruns, load)
+
+    def _selection_seconds(self, load: Load) -> float:
+        if self._is_short_of_epochs(load):
+            return 0
+        lengths = self._longest_reruns()
+        spare = (1 - SELECTION_SHARE) * self.total - self._final_seconds(load)
+        return min(SELECTION_SHARE * self.total, max(0, spare), self._rerun_seconds(lengths, load))
+
+    def _longest_reruns(self) -> tuple[float, ...]:
+        experiment = self.controller.experiment
+        *shorter, longest = experiment.rerun_epochs
+        if self._is_free("rerun_epochs") and "final.rerun_epochs" not in self.controller.planned:
+            longest = max(longest, self._most_epochs() / experiment.recipe.rerun_factor)
+        return *shorter, longest
+
+    def _rerun_epochs(self, left: float, load: Load) -> tuple[float, ...]:
+        """The longest that leave the final training its time, down to twice a full training."""
+        *shorter, longest = self._longest_reruns()
+        spare, least = left - self._final_seconds(load), 2 * self.controller.experiment.training.epochs
+        may_shorten = "rerun_epochs" in self.settings.adaptive
+        while may_shorten and longest > least and self._rerun_seconds((*shorter, longest), load) > spare:
+            longest = max(least, rounded(0.9 * longest))
+        return *shorter, longest
+
+    def _add_reruns(self, left: float, load: Load) -> None:
+        """One finalist at a time, while a slot is free and the final training keeps its time."""
+        controller = self.controller
+        finalists, most = controller.finalists, 10_000 if self._is_free("reruns") else self.settings.reruns
+        while len(finalists) > 1 and len(controller.pending) <= load.devices * load.slots:
+            reruns = round(controller.planned["final.reruns"] + 1 / len(finalists), 6)
+            if reruns > most + 1e-4 or self._is_short_of_epochs(load):
+                return
+            reruns = round(round(reruns * len(finalists)) / len(finalists), 6)
+            known = {each.key for each in controller.retrainings if each.stage is Stage.SELECTION}
+            turn = plan_reruns(finalists, controller.experiment.rerun_epochs, reruns)
+            new = [each for each in turn if each.key not in known]
+            needed = self._final_seconds(load) * (SLACK if reruns <= 1 else 1)
+            if new and self.forecast.retrainings(controller.pending + new, load) + needed > left:
+                return
+            controller.plan({"final.reruns": reruns})
+
+    def _plan_finals(self, left: float, load: Load) -> str:
+        controller, winner = self.controller, self.controller.standings[0].candidate
+        epochs = self._fitting_epochs(winner, left, load)
+        plan = {"final.epochs": epochs}
+        if self._is_free("retrain"):  # every device trains the winner, which shows what the seed does to it
+            waves = int(left / self.forecast.training(winner, epochs, load, final=True))
+            plan["final.retrain"] = min(10_000, load.devices * min(max(1, waves), MOST_WAVES))
+        controller.plan(plan)
+        return f"the winner's final training has {epochs:g} epochs" * bool(self.settings.retrain)
+
+    def _fitting_epochs(self, winner: Candidate, left: float, load: Load) -> float:
+        """Never fewer than it had in the search, or as the winner before an extension."""
+        wanted, least = self._wanted_epochs(), self.controller.experiment.training.epochs
+        none, whole = (self.forecast.finals(winner, epochs, load) for epochs in (0, wanted))
+        epochs = wanted if whole <= max(left, none) else rounded(wanted * (left - none) / (whole - none), 3)
+        if self.earlier and self.controller.candidate(self.earlier) is winner:
+            least = max(least, self.earlier.epochs)
+        epochs = max(epochs, min(wanted, least))
+        return round(epochs) if epochs >= 50 else epochs
