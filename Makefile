@@ -3,7 +3,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 DATA ?= $(or $(GECNN_DATA),data)
 
-.PHONY: demo test test-tools lint bench gpu-check gpu-figures containers docker-image apptainer-image
+.PHONY: demo test test-tools lint bench arena gpu-check gpu-figures containers docker-image apptainer-image
 
 $(VENV)/installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -37,6 +37,12 @@ MEASURE = $(or $(GPU_PYTHON),PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/python) -m
 # BENCH holds options, such as --quick or --help. On a GPU, first: .venv/bin/pip install 'jax[cuda13]'
 bench: $(if $(GPU_PYTHON),,$(VENV)/peers)
 	@$(MEASURE) benchmarks.speed $(BENCH)
+
+# About 90 minutes. ARENA is a folder of data sets, and BENCH holds options. A script above it may unpack CIFAR-10.
+ARENA ?= ../shared/data/arena
+arena: $(if $(GPU_PYTHON),,$(VENV)/installed)
+	if [ -f '$(ARENA)/../unpack.py' ]; then $(or $(GPU_PYTHON),$(BIN)/python) '$(ARENA)/../unpack.py' '$(DATA)'; fi
+	$(MEASURE) benchmarks.arena '$(ARENA)' --data-dir '$(DATA)' $(BENCH)
 
 gpu-check: $(if $(GPU_PYTHON),,$(VENV)/installed)
 	$(MEASURE) benchmarks.gpu_check --data-dir '$(DATA)'

@@ -37,7 +37,7 @@ class ExperimentTrainer(Trainer):
         )
         self.platform = self.device_for(experiment.training.recipe).platform
 
-    def job(self, network: str, key: int, seed: int, epochs: int, final: bool = False) -> Job:
+    def job(self, network: str, key: int, seed: int, epochs: float, final: bool = False) -> Job:
         experiment = override(self.experiment, {"training.epochs": epochs, "final.epochs": epochs})
         job = make_job(network, experiment, self.dataset, Stage.FINAL if final else Stage.SEARCH)
         return replace(job, key=key, seed=seed)
@@ -55,7 +55,7 @@ def make_trainer(
 def train_all(
     trainer: ExperimentTrainer,
     networks: list[str],
-    epochs: int,
+    epochs: float,
     seeds: int = 1,
     keep: bool = True,
     final: bool = False,

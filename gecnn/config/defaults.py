@@ -64,9 +64,13 @@ def default_batch(images: int, image: Shape, gpu: bool) -> int:
     return images // math.ceil(images / max(SMALLEST_BATCH, min(largest, images // STEPS)))
 
 
-def default_augmentation(epochs: float) -> str:
-    """A short training cannot overfit, and only loses by harder images."""
-    return "shifts" if epochs <= 20 else "cutout" if epochs < 100 else "full"
+def default_augmentation(epochs: float, images: int) -> str:
+    """Few epochs cannot overfit, and few steps cannot learn from hard images, so both lose by them."""
+    if epochs <= 20:
+        return "shifts"
+    if epochs * images < 500_000:
+        return "long_shifts"
+    return "cutout" if epochs < 100 or epochs * images < 2_000_000 else "full"
 
 
 def resolve_defaults(

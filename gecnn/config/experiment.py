@@ -165,7 +165,9 @@ class Training(Table):
     metric: Annotated[Literal["accuracy", "balanced"] | None, Folded] = None
     oversample: bool | None = None  # whether an epoch holds every class equally often
     flips: bool | None = None
-    augmentation: Annotated[Literal["auto", "off", "shifts", "cutout", "full"], Folded] = "auto"
+    augmentation: Annotated[Literal["auto", "off", "shifts", "long_shifts", "cutout", "full"], Folded] = (
+        "auto"
+    )
     optimiser: Annotated[Literal["muon", "adam", "adamw", "sgd"] | None, Folded] = None
     weight_decay: Annotated[float, Field(ge=0, lt=1000), Number] | None = None
     label_smoothing: Fraction | None = None

@@ -80,6 +80,7 @@ class Augmentation:
 AUGMENTATION_LEVELS = {
     "off": Augmentation(),
     "shifts": Augmentation(shifts=2 / 32),
+    "long_shifts": Augmentation(shifts=4 / 32),
     "cutout": Augmentation(shifts=4 / 32, cutout=12 / 32),
     "full": Augmentation(shifts=4 / 32, cutout=12 / 32, cutmix=True, jitter=0.2),
 }

@@ -47,7 +47,7 @@ def make_job(
     if dataset and stage is Stage.SEARCH and (share < 1 or epochs < 1):  # so scoring takes a sixth at most
         validated = max(LEAST_VALIDATED, round(epochs * dataset.sizes["train"] / 2))
     own = stated_settings(read_layers([network])) if dataset else {}
-    usual = _augmentation(experiment, epochs)
+    usual = _augmentation(experiment, epochs, dataset.sizes["train"] if dataset else 0)
     augmentation = replace(usual, **{f.name: own[f.name] for f in fields(Augmentation) if f.name in own})
     config = TrainConfig(
         recipe=training.recipe,
@@ -68,10 +68,10 @@ def make_job(
     return Job(network, config, seed, share=share if experiment.search.rungs[1:] else None, test=final)
 
 
-def _augmentation(experiment: Experiment, epochs: float) -> Augmentation:
+def _augmentation(experiment: Experiment, epochs: float, images: int) -> Augmentation:
     training, level = experiment.training, str(experiment.training.augmentation)
     if level == "auto":
-        level = default_augmentation(epochs) if experiment.recipe.augments else "off"
+        level = default_augmentation(epochs, images) if experiment.recipe.augments else "off"
     given = {field.name: getattr(training, field.name) for field in fields(Augmentation)}
     return replace(AUGMENTATION_LEVELS[level], **{name: v for name, v in given.items() if v is not None})
 

@@ -2,12 +2,14 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gecnn.grammar.rules import Alternative
 from gecnn.grammar.trees import Tree, TreeMapper
 from gecnn.search.space import Phenotype
 
@@ -16,6 +18,7 @@ from gecnn.search.space import Phenotype
 GROUPS = POSITIONS, COUNTS, FREQUENCIES, SIZES = range(4)
 COLUMNS = 1 << 14  # for each group; features are hashed into them
 KNOTS = 4  # a numeric choice is encoded by linear interpolation between this many knots
+MOST_LABELS = 10
 
 Encoding = tuple[tuple[int, float], ...]
 
@@ -41,7 +44,7 @@ class FeatureExtractor:
         is_link = self.mapper.recursive[rule] and set(alternatives[choice]) <= {rule}
         if len(alternatives) == 1 or is_link:  # links only say how a list is split, not what it holds
             return ()
-        if not self.mapper.orders[rule]:
+        if not self.mapper.orders[rule] or _are_labels(alternatives):
             return ((hash((rule_id, choice)), 1.0),)
         level = self.mapper.ranks[rule][choice] / (len(alternatives) - 1)
         knot, fraction = divmod(level * (min(len(alternatives), KNOTS) - 1), 1)
@@ -85,6 +88,13 @@ class FeatureExtractor:
         sizes = _log_sizes(phenotype)
         columns += range(SIZES * COLUMNS, SIZES * COLUMNS + len(sizes))
         return Features(np.array(columns, np.int64), np.array(values + sizes, np.float64))
+
+
+def _are_labels(alternatives: Sequence[Alternative]) -> bool:
+    """A few bare numbers from 0 on are more often the codes of unlike things than amounts."""
+    return len(alternatives) <= MOST_LABELS and set(alternatives) == {
+        (str(n),) for n in range(len(alternatives))
+    }
 
 
 def _log_sizes(phenotype: Phenotype) -> list[float]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import ndtri
 from sklearn import config_context
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import Kernel
@@ -86,19 +87,10 @@ class Surrogate:
                 self.model.fit(points, np.append(scores, self.model.predict(points[len(known) :])))
 
     def rank_score(self, fitness: Sequence[float] | Array, rung: int) -> Array:
-        """Ranks suit a fitness of any scale. They are squared, since only the order of the best matters."""
-        n = len(self.fitness[rung])
-        if MODE == 1:
-            from scipy.special import ndtri
-
-            q = (
-                np.searchsorted(self.fitness[rung], fitness, side="right")
-                + np.searchsorted(self.fitness[rung], fitness)
-            ) / 2
-            return ndtri(np.clip(q, 0.5, n - 0.5) / n) + SHIFT * rung
-        quantiles = np.searchsorted(self.fitness[rung], fitness, side="right") / n
-        # Standardised: the square of a uniform variable has mean 1/3 and variance 4/45.
-        return np.asarray((quantiles**2 - 1 / 3) / (4 / 45) ** 0.5) + SHIFT * rung
+        """Normal scores of the ranks among the rung's results, which suit a fitness of any scale."""
+        known = self.fitness[rung]
+        ranks = (np.searchsorted(known, fitness) + np.searchsorted(known, fitness, side="right")) / 2
+        return np.asarray(ndtri(np.clip(ranks, 0.5, len(known) - 0.5) / len(known)))
 
     def _matrix(self, points: Sequence[Point]) -> Array:
         width, rows = len(self.groups), [point.features for point in points]
@@ -118,6 +110,3 @@ class Surrogate:
                 self._coordinates(self._matrix(points), points), return_std=True
             )
         return np.asarray(mean + kappa * deviation)
-
-
-MODE, SHIFT = 0, 0.0

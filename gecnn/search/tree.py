@@ -25,10 +25,11 @@ from gecnn.search.space import Phenotype, Space, express
 from gecnn.search.surrogate import Point, Surrogate, one_thread
 
 MIN_RESULTS = 3  # before the surrogate is used
-FIRST_LANES, RESULTS_PER_LANE = 3, 8  # lanes open gradually, or most early children would be bred blindly
+OPENING = 20  # full trainings' worth of results, in whose square further lanes open
 SCREENED = 4  # trainings on one rung for each on the next
-FIRST_SCREENED = 8  # before the first of those
-KAPPA, FULL_KAPPA = 1.5, 1.0  # deviations in the upper confidence bound; less for a screened full training
+FIRST_SCREENED = 1.5  # full trainings' worth of the shortest, before the first promotion
+KAPPA = 1.5  # deviations in the upper confidence bound of a full training; a cheaper one can explore more
+OWN_EVIDENCE = 8  # results on a rung
 PARENTS = 8
 BEST, LATEST, PENDING = 48, 112, 64  # how many candidates the surrogate is fitted to, which bounds its time
 ROUND_SIZES = (24, 16, 16, 12)  # children proposed in each round; later rounds mutate the best so far
@@ -54,7 +55,7 @@ class Individual(NamedTuple):
 
 
 class TreeEngine(RandomEngine):
-    """Most children get a short training first. Longer ones go to whatever the surrogate expects most of."""
+    """Most children get a short training first. Those of which the surrogate expects most get longer ones."""
 
     def __init__(
         self,
@@ -70,13 +71,14 @@ class TreeEngine(RandomEngine):
         self._shares: dict[int, float] = {}  # of each candidate's latest training
         self._begun = Counter[float]()  # trainings by their share, without those of the starts
         self._best: list[list[Candidate]] = [[] for _ in rungs]  # on each rung
+        self._work: float = 0  # of the results, in full trainings
         self._merged = 0  # results that have been merged into those
         self._individual = lru_cache(maxsize=1024)(self._decode)
 
     @property
     def open_lanes(self) -> int:
         starts = len(self.start) if len(self._shares) < len(self.start) else 0
-        return min(self.lanes, max(starts, FIRST_LANES + len(self.results) // RESULTS_PER_LANE))
+        return min(self.lanes, max(starts, 1 + len(self.rungs) + int((self._work / OPENING) ** 2)))
 
     def note_bred(self, candidate: Candidate) -> None:
         super().note_bred(candidate)
@@ -86,6 +88,7 @@ class TreeEngine(RandomEngine):
     def note_result(self, candidate: Candidate) -> None:
         super().note_result(candidate)
         del self.pending[candidate.index]
+        self._work += candidate.share
 
     def breed(self, index: int, rng: Random) -> Child | Promotion | None:
         if index < len(self.start):
@@ -113,7 +116,8 @@ class TreeEngine(RandomEngine):
         if not self._best[top] and not any(c.share == 1 for c in self.pending.values()):
             return top
         begun = [self._begun[share] for share in self.rungs]
-        due = (r for r in range(top, 0, -1) if begun[r - 1] >= FIRST_SCREENED / r + SCREENED * begun[r])
+        first = [FIRST_SCREENED / self.rungs[0], *[SCREENED] * top]
+        due = (r for r in range(top, 0, -1) if begun[r - 1] >= first[r - 1] + SCREENED * begun[r])
         return next(due, 0)
 
     def _promotable(self, rung: int) -> list[Candidate]:
@@ -139,7 +143,7 @@ class TreeEngine(RandomEngine):
         )
 
         def merits(individuals: Sequence[Individual]) -> list[float]:
-            kappa = FULL_KAPPA if 0 < rung == len(self.rungs) - 1 else KAPPA
+            kappa = KAPPA / self.rungs[rung] ** 0.25
             scores = surrogate.upper_confidence_bound(
                 [Point(each.features, rung) for each in individuals], kappa
             )
@@ -149,15 +153,16 @@ class TreeEngine(RandomEngine):
                 )
             return list(scores - list(map(_penalty, individuals)))
 
-        in_turn = (c for row in zip_longest(*reversed(best)) for c in row if c)
-        parents = list({c.index: c for c in in_turn}.values())[:PARENTS]
-        seen_keys = {self._known(c.genome).functional_key for c in (*known, *pending)}
         choices: list[tuple[float, Child | Promotion]] = []
         if offered := [c for lower in range(rung) for c in self._promotable(lower)]:
             promotions = (Promotion(c.index, self.rungs[rung]) for c in offered)
             choices += zip(merits([self._known(c.genome) for c in offered]), promotions, strict=True)
-        if DIRECT or not choices:
-            for merit, child in self._propose(parents, seen_keys, merits, rng):
+        # Short trainings mislead near the top. Once a rung has its own evidence, a child may skip them.
+        if not offered or len(self._best[rung]) >= OWN_EVIDENCE:
+            in_turn = (c for row in zip_longest(*reversed(best)) for c in row if c)
+            parents = list({c.index: c for c in in_turn}.values())[:PARENTS]
+            seen_keys = {self._known(c.genome).functional_key for c in (*known, *pending)}
+            for merit, child in self._propose(parents, seen_keys, merits, rng)[:1]:
                 choices.append((merit, replace(child, share=self.rungs[rung])))
         return max(choices, key=lambda pair: pair[0])[1] if choices else None
 
@@ -168,7 +173,7 @@ class TreeEngine(RandomEngine):
         merits: Callable[[Sequence[Individual]], list[float]],
         rng: Random,
     ) -> list[tuple[float, Child]]:
-        """The best new child of a short beam search, if there is any."""
+        """The new children that a short beam search meets, the best first."""
         ranked: list[tuple[float, Child]] = []
         scale = min(1, max(1 / 3, LARGE_TREE / fmean(len(c.genome) for c in parents)))
         for round_size in ROUND_SIZES:
@@ -182,7 +187,7 @@ class TreeEngine(RandomEngine):
                 ranked = sorted(
                     [*ranked, *zip(merits(individuals), children, strict=True)], key=lambda pair: -pair[0]
                 )
-        return ranked[:1]
+        return ranked
 
     def _point(self, candidate: Candidate) -> Point:
         return Point(self._known(candidate.genome).features, self.rungs.index(candidate.share))
@@ -257,6 +262,3 @@ def _penalty(individual: Individual) -> float:
     cost = individual.phenotype.cost or individual.phenotype.flops or 1
     length = len(individual.tree.genome)
     return PARSIMONY * math.log(length) + NO_OP_PENALTY * individual.no_op_layers + THRIFT * math.log(cost)
-
-
-DIRECT = True
