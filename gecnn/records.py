@@ -224,7 +224,13 @@ class Record:
         settings = {"search.evaluations": self.budget}
         if self.has_fitness_function:
             return settings
-        sized = "training.epochs", "training.batch_size", "search.max_flops", "search.rungs"
+        sized = (
+            "training.epochs",
+            "training.batch_size",
+            "search.max_flops",
+            "search.rungs",
+            "final.batch_size",
+        )
         skipped = [each.result.skipped if each.result else () for each in self.finals]
         settings |= {name: v for name, v in self.experiment.settings().items() if name in sized and v}
         return {**settings, **self.planned, **({"final.skipped": skipped} if any(skipped) else {})}

@@ -26,7 +26,14 @@ SMALLEST_BATCH = 16
 STEPS = 40  # the fewest in an epoch, where the data allows
 AUTOMATIC = (
     *("data.legacy", METRIC, OVERSAMPLE, FLIPS, FIXED, EPOCHS, MAX_FLOPS, "training.smooth_score"),
-    *("search.rungs", "search.start", "final.rerun_epochs", "final.folds", "final.adaptive"),
+    *(
+        "search.rungs",
+        "search.start",
+        "final.rerun_epochs",
+        "final.folds",
+        "final.adaptive",
+        "final.batch_size",
+    ),
 )
 
 
@@ -58,10 +65,10 @@ def terminals(grammar: Grammar) -> Iterable[str]:
     }
 
 
-def default_batch(images: int, image: Shape, gpu: bool) -> int:
+def default_batch(images: int, image: Shape, gpu: bool, steps: int = STEPS) -> int:
     """The modern recipe's. It leaves few images over, since an epoch has only whole batches."""
     largest = int(LARGEST_BATCH[gpu] * min(1, 48 * 48 / (image[0] * image[1])))
-    return images // math.ceil(images / max(SMALLEST_BATCH, min(largest, images // STEPS)))
+    return images // math.ceil(images / max(SMALLEST_BATCH, min(largest, images // steps)))
 
 
 def default_augmentation(epochs: float, images: int) -> str:

@@ -1,5 +1,6 @@
 """The settings of a search, with their defaults and limits."""
 
+import math
 import re
 from collections.abc import Mapping
 from itertools import pairwise
@@ -82,6 +83,7 @@ Seed = Annotated[int, Field(ge=0, lt=2**63), Number]
 Whole = AfterValidator(lambda value: int(value) if value.is_integer() else value)  # so 6 is not shown as 6.0
 Listed, Rising = BeforeValidator(_listed), AfterValidator(_rising)
 Epochs = Annotated[float, Field(ge=0.001, le=100_000), Number, Whole]
+Batch = Annotated[int, Field(ge=1, le=65_536), Number]
 Share = Annotated[float, Field(gt=0, le=1), Number, Whole]
 Fraction = Annotated[float, Field(ge=0, lt=1), Number]
 Variable = Literal[
@@ -159,7 +161,7 @@ class Ge(Table):
 class Training(Table):
     recipe: Annotated[Literal["paper", "modern"], Folded] = "paper"
     epochs: Annotated[float, Field(ge=0.001, le=10_000), Number, Whole] = 50
-    batch_size: Annotated[int, Field(ge=1, le=65_536), Number] | None = 128
+    batch_size: Batch | None = 128
     learning_rate: Positive = 0.001
     early_stopping: bool = True
     metric: Annotated[Literal["accuracy", "balanced"] | None, Folded] = None
@@ -188,6 +190,7 @@ class Final(Table):
     folds: bool = False  # whether each rerun is scored on another part of the images
     retrain: Annotated[int, Field(ge=0, le=10_000), Number] = 1
     epochs: Epochs | None = None
+    batch_size: Batch | None = None  # up to which the batch grows in longer trainings
     # What hours may set as they see fit. They can only lower the others.
     adaptive: Annotated[tuple[Literal["reruns", "rerun_epochs", "retrain", "epochs"], ...], Listed] = ()
     skipped: tuple[tuple[Annotated[int, Field(ge=0, lt=SLICES)], ...], ...] = ()  # by each final training
@@ -240,6 +243,11 @@ class Experiment(Table):
     def final_epochs(self) -> float:
         """Unless the reruns or the hours choose another length."""
         return self.final.epochs or round(10 * self.training.epochs, 3)  # the paper's 500 to 50
+
+    def batch_for(self, epochs: float) -> int | None:
+        """It grows with the root of a training's length, since a larger one is faster and steps are plenty."""
+        batch, growth = self.training.batch_size, math.sqrt(epochs / self.training.epochs)
+        return batch and max(batch, min(round(batch * growth), self.final.batch_size or 0))
 
     def settings(self) -> Settings:
         return {f"{table}.{key}": v for table, body in self.model_dump().items() for key, v in body.items()}

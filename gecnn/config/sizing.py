@@ -30,8 +30,9 @@ MOST_IMAGES = 300_000, 2_000_000  # that a full training sees by default
 SMALLEST = 8e6  # the least limit on FLOPs for a 32x32 image, below which few networks are left
 GROWTH = 4  # how far beyond LARGEST the hours may raise it
 TRAININGS = 50  # full ones of the largest network, which the hours of one device must cover
-BALANCE = 64  # that network's FLOPs, over the root of its FLOPs times the images that it sees
+BALANCE = 78  # that network's FLOPs, over the root of its FLOPs times the images that it sees
 FULL_STEPS, LEAST_STEPS = 240, 24  # the steps wanted of a full training, and those that a short one needs
+FEWEST_STEPS = 12  # in an epoch of a long training
 RUNG_FACTOR = 4
 FEW_FOR_VALIDATION = 1000  # below which accuracy is too coarse to rank by
 RERUNS_ON_FOLDS = 3
@@ -51,6 +52,7 @@ def size_search(
 ) -> Experiment:
     """Only what the user has not set."""
     hours, is_ge = experiment.search.hours, experiment.search.engine == "ge"
+    has_batch = experiment.gives(BATCH)
     work = 3600 * (hours or math.inf) / training_seconds(1, TRAININGS, gpu)  # FLOPs times images
     if experiment.recipe.adapts or (hours and not is_ge):
         if not experiment.gives(MAX_FLOPS):
@@ -60,6 +62,8 @@ def size_search(
         if not experiment.gives(EPOCHS):
             experiment = override(experiment, _full_training(experiment, data, work, gpu))
     choices = {} if is_ge else _ranking(experiment, data)
+    if experiment.recipe.adapts and not has_batch:
+        choices["final.batch_size"] = default_batch(data.training_images, data.image, gpu, FEWEST_STEPS)
     if experiment.search.engine == "tree":
         choices["search.rungs"] = _rungs(experiment, data, work, gpu)
     if hours and not is_ge:

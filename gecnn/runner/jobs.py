@@ -40,7 +40,11 @@ def make_job(
     """There is no data set with a fitness function, or in a check of the device."""
     training, recipe, final = experiment.training, experiment.recipe, stage is Stage.FINAL
     epochs = share * (epochs or (experiment.final_epochs if final else training.epochs))
-    with_validation, batch, validated = final and recipe.final_uses_validation, training.batch_size, None
+    with_validation, batch, validated = (
+        final and recipe.final_uses_validation,
+        experiment.batch_for(epochs),
+        None,
+    )
     if dataset and not batch:  # a search of format 2 left it open, and had a GPU's on any device
         images = dataset.sizes["train"] + dataset.sizes["validation"] * with_validation
         batch = default_batch(images, dataset.header.image, gpu=True)

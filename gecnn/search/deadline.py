@@ -5,6 +5,9 @@ trainings are. The record stores each of them, so the search can be repeated wit
 """
 
 import math
+from statistics import fmean
+
+import numpy as np
 
 from gecnn.config.sizing import rounded
 from gecnn.records import Candidate, Record, Retraining, Stage
@@ -13,11 +16,9 @@ from gecnn.search.forecast import Forecast, Load
 from gecnn.search.selection import best_length, plan_reruns
 
 TARGET = 0.975  # of the hours; the rest is for starting, ending and errors of the forecast
-# The most that the later stages are given of the time.
-SELECTION_SHARE, FINAL_SHARE = 0.25, 0.4
-# Where even the larger share buys the final training few epochs, it cannot overfit and gains more from time
-# than from a better choice. Then there are no reruns.
-LONG_FINAL_SHARE, FEW_EPOCHS = 0.72, 30
+# The final training gets the time for AMPLE_EPOCHS, within these shares. Where that is a lot, it cannot overfit,
+# and gains more from time than from a better choice. The reruns' share then falls between its own two.
+AMPLE_EPOCHS, FINAL_SHARES, SELECTION_SHARES = 60, (0.4, 0.72), (0.25, 0.12)
 MOST_EPOCHS = (
     400  # of a final training whose length the hours choose, unless a full training has a tenth of them
 )
@@ -31,7 +32,7 @@ class Deadline:
     def __init__(self, controller: SearchController, forecast: Forecast, record: Record) -> None:
         self.controller, self.forecast = controller, forecast
         self.end = TARGET * 3600 * (record.experiment.search.hours or 0)
-        self.total = max(0.0, self.end - record.extended_at)  # what the stages share
+        self.total = max(1e-9, self.end - record.extended_at)  # what the stages share
         self.settings = record.experiment.final  # as asked for, without the plan
         finals = [each for each in record.retrainings if each.stage is Stage.FINAL and each.weights]
         self.earlier = finals[0] if finals else None  # the model from before an extension
@@ -87,34 +88,38 @@ class Deadline:
             return min(self._most_epochs(), STRETCH * rows[0].epochs)
         return self._most_epochs()
 
-    def _is_short_of_epochs(self, load: Load) -> bool:
-        few = self.forecast.finals(self.controller.finalists[0], FEW_EPOCHS, load)
-        return self._is_free("epochs") and self._is_free("reruns") and few > LONG_FINAL_SHARE * self.total
+    def _final_share(self, load: Load) -> float:
+        least, most = FINAL_SHARES
+        ample = self.forecast.finals(self.controller.finalists[0], AMPLE_EPOCHS, load)
+        return min(max(ample / self.total, least), most) if self._is_free("epochs") else most
 
     def _final_seconds(self, load: Load) -> float:
-        leader = self.controller.standings[0].candidate
-        is_tight = self._is_short_of_epochs(load) or not self._is_free("epochs")
-        most = (LONG_FINAL_SHARE if is_tight else FINAL_SHARE) * self.total
+        leader, most = self.controller.standings[0].candidate, self._final_share(load) * self.total
         if self.earlier:  # an extension must not end with a shorter training
             most = max(most, self.forecast.finals(leader, self.earlier.epochs, load))
         return min(most, self.forecast.finals(leader, self._wanted_epochs(), load))
 
-    def _rounds(self) -> float:
-        """The reruns that are planned for. A small validation set needs more."""
-        is_small = self._is_free("reruns") and self.controller.experiment.training.smooth_score
-        return max(self.settings.reruns, 2 * is_small)
+    def _rounds(self, load: Load) -> float:
+        """The reruns that are planned for: more on a small validation set, and one wave where time is short."""
+        controller = self.controller
+        if (
+            self._is_free("epochs")
+            and self._is_free("reruns")
+            and self._final_share(load) > fmean(FINAL_SHARES)
+        ):
+            return min(1, max(2, load.devices) / len(controller.finalists))
+        return max(
+            self.settings.reruns,
+            2 * (self._is_free("reruns") and controller.experiment.training.smooth_score),
+        )
 
     def _rerun_seconds(self, lengths: tuple[float, ...], load: Load) -> float:
-        controller = self.controller
-        reruns = plan_reruns(controller.finalists, lengths, self._rounds())
+        reruns = plan_reruns(self.controller.finalists, lengths, self._rounds(load))
         return self.forecast.retrainings(reruns, load)
 
     def _selection_seconds(self, load: Load) -> float:
-        if self._is_short_of_epochs(load):
-            return 0
-        lengths = self._longest_reruns()
-        spare = (1 - SELECTION_SHARE) * self.total - self._final_seconds(load)
-        return min(SELECTION_SHARE * self.total, max(0, spare), self._rerun_seconds(lengths, load))
+        share = float(np.interp(self._final_seconds(load) / self.total, FINAL_SHARES, SELECTION_SHARES))
+        return min(share * self.total, self._rerun_seconds(self._longest_reruns(), load))
 
     def _longest_reruns(self) -> tuple[float, ...]:
         experiment = self.controller.experiment
@@ -138,13 +143,13 @@ class Deadline:
         finalists, most = controller.finalists, 10_000 if self._is_free("reruns") else self.settings.reruns
         while len(finalists) > 1 and len(controller.pending) <= load.devices * load.slots:
             reruns = round(controller.planned["final.reruns"] + 1 / len(finalists), 6)
-            if reruns > most + 1e-4 or self._is_short_of_epochs(load):
+            if reruns > most + 1e-4:
                 return
             reruns = round(round(reruns * len(finalists)) / len(finalists), 6)
             known = {each.key for each in controller.retrainings if each.stage is Stage.SELECTION}
             turn = plan_reruns(finalists, controller.experiment.rerun_epochs, reruns)
             new = [each for each in turn if each.key not in known]
-            needed = self._final_seconds(load) * (SLACK if reruns <= 1 else 1)
+            needed = self._final_seconds(load) * (SLACK if reruns <= min(1, self._rounds(load)) else 1)
             if new and self.forecast.retrainings(controller.pending + new, load) + needed > left:
                 return
             controller.plan({"final.reruns": reruns})
@@ -162,9 +167,10 @@ class Deadline:
     def _fitting_epochs(self, winner: Candidate, left: float, load: Load) -> float:
         """Never fewer than it had in the search, or as the winner before an extension."""
         wanted, least = self._wanted_epochs(), self.controller.experiment.training.epochs
-        none, whole = (self.forecast.finals(winner, epochs, load) for epochs in (0, wanted))
-        epochs = wanted if whole <= max(left, none) else rounded(wanted * (left - none) / (whole - none), 3)
+        epochs = wanted
+        while epochs > least and self.forecast.finals(winner, epochs, load) > left:
+            epochs = rounded(0.99 * epochs, 3)
         if self.earlier and self.controller.candidate(self.earlier) is winner:
             least = max(least, self.earlier.epochs)
         epochs = max(epochs, min(wanted, least))
-        return round(epochs) if epochs >= 50 else epochs
+        return int(epochs) if epochs >= 50 or epochs % 1 == 0 else epochs

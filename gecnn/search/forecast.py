@@ -12,6 +12,7 @@ from gecnn.search.selection import plan_reruns
 
 ALONE = 0.63  # how busy one training by itself keeps an H100
 SCORING = 1 / 3  # the cost of scoring an image, over that of training on it
+STEP = 15  # what a step costs by itself, in images
 TESTING = 1  # and that of testing it, which is done in float32
 
 
@@ -57,10 +58,12 @@ class Forecast:
     def _images(self, epochs: float, final: bool) -> float:
         """The cost of a training, in images trained on."""
         train, validation, test = (self.sizes[name] for name in ("train", "validation", "test"))
-        if final and self.controller.experiment.recipe.final_uses_validation:
-            return epochs * (train + validation) + TESTING * test
+        experiment = self.controller.experiment
+        trained = epochs * (1 + STEP / (experiment.batch_for(epochs) or math.inf))
+        if final and experiment.recipe.final_uses_validation:
+            return trained * (train + validation) + TESTING * test
         scored = math.ceil(epochs) * min(validation, validation if epochs >= 1 else epochs * train / 2)
-        return epochs * train + SCORING * scored + TESTING * test * final
+        return trained * train + SCORING * scored + TESTING * test * final
 
     def training(self, candidate: Candidate, epochs: float, load: Load, final: bool = False) -> float:
         """The seconds that a finalist needs on a device of its own, by its longest and latest training."""

@@ -37,12 +37,12 @@ def top_candidates(candidates: Iterable[Candidate], count: int) -> list[Candidat
 
 
 def choose_finalists(candidates: Sequence[Candidate], count: int) -> list[Candidate]:
-    """From three on, one is the best start, since its offspring may owe their lead to luck or to short trainings."""
+    """From three on, the best start is one of the first two: the others may owe their lead to luck."""
     best = top_candidates(candidates, count)
     starts = top_candidates((c for c in candidates if c.operators == START), 1)
-    if count < 3 or not starts or any(c.network == starts[0].network for c in best):
+    if count < 3 or not starts or best[0].network == starts[0].network:
         return best
-    return [best[0], *starts, *best[1:-1]]
+    return [best[0], *starts, *(c for c in best[1:] if c.network != starts[0].network)][:count]
 
 
 def plan_reruns(finalists: Sequence[Candidate], lengths: Sequence[float], reruns: float) -> list[Retraining]:
