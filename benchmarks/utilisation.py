@@ -1,105 +1,84 @@
-"""How busy the real master keeps 8 simulated GPUs, whose trainings replay recorded learning curves.
+"""How busy the real master keeps 8 simulated GPUs.
 
-usage: python -m benchmarks.utilisation
+usage: python -m benchmarks.utilisation [--seeds 5] [--only-modern]
 
-A step takes 60 us plus its FLOPs at 200 TFLOP/s, times a log-normal error of 30% that the clock cannot know.
+A step takes 60 us plus its FLOPs at 200 TFLOP/s, times a log-normal error that the clock cannot know. The
+first row is the whole of `cifar10-modern`, with made-up accuracies that favour large networks. The others are
+searches with the paper's recipe that replay recorded learning curves.
 """
 
-import tempfile
-from dataclasses import dataclass
-from pathlib import Path
+import argparse
+import math
 from random import Random
 from statistics import fmean
 
 from benchmarks.recordings import Recordings, read_trainings
-from gecnn.cluster.messages import Command, Event, Finished, Halt, Halted, Job, Passed, Setup
-from gecnn.cluster.placement import Gpu, Placement
-from gecnn.cluster.scheduler import Scheduler
-from gecnn.cluster.signals import StopSignal
-from gecnn.config.experiment import make_experiment
-from gecnn.records import Outcome, Record, Result
-from gecnn.runner.master import Master
-from gecnn.runner.progress import NullDisplay
-from gecnn.search.controller import SearchController
+from benchmarks.simulation import Made, SimulatedPool, made_up_dataset, new_search, simulate
+from gecnn.cluster.messages import Job
+from gecnn.config.experiment import make_experiment, override
+from gecnn.config.loading import load_experiment
+from gecnn.grammar.bnf import load_grammar
+from gecnn.network.assembly import assemble
+from gecnn.records import Record
 
-GPUS, EVALUATIONS, SEEDS = 8, 1000, 5
-THROUGHPUT = (0, 0.63, 0.8, 0.87, 0.91, 0.94, 0.96, 0.98, 1)  # of an H100, by the trainings that share it
+GPUS, EVALUATIONS = 8, 1000
+CIFAR10 = made_up_dataset(40_000, 10_000, 10_000)
 
 
-@dataclass
-class Simulated:
-    job: Job
-    curve: tuple[float, ...]
-    epoch_cost: float
-    epoch: int = 0  # at which it next reports
-    left: float = 0.0  # until then
-
-    def go_on(self) -> None:
-        rung = next((rung for rung, _ in self.job.thresholds if rung > self.epoch), self.job.config.epochs)
-        self.epoch, self.left = rung, (rung - self.epoch) * self.epoch_cost
+def seconds(job: Job, step_flops: float, images: int) -> float:
+    """`step_flops` are those of one image. The error is the network's own, and so the same in its reruns."""
+    step = 60e-6 + step_flops * job.config.batch_size / 200e12
+    return (
+        job.config.epochs * images / job.config.batch_size * step * Random(job.network).lognormvariate(0, 0.3)
+    )
 
 
-class SimulatedPool:
-    def __init__(self, space: Recordings) -> None:
-        self.space, self.gpus = space, {rank: [] for rank in range(1, GPUS + 1)}
-        self.halted: list[tuple[int, Event]] = []
-        self.time = self.work = 0.0
+def modern(seed: int) -> SimulatedPool:
+    def train(job: Job) -> Made:
+        flops, epochs = assemble([job.network], (32, 32, 3), 10).flops, job.config.epochs
+        error = 0.9 * (flops * epochs) ** -0.1 * Random(job.seed).lognormvariate(0, 0.1)
+        images = 50_000 if job.config.with_validation else 40_000
+        return Made((1 - error,) * math.ceil(epochs), seconds(job, 3 * flops, images))
 
-    def placements(self, gpus: bool) -> list[Placement]:
-        return [Placement(rank, "node", Gpu(str(rank), str(rank), "H100")) for rank in self.gpus]
-
-    def send(self, rank: int, order: Command) -> None:
-        if isinstance(order, Halt):
-            self.halted.append((rank, Halted()))
-        elif isinstance(order, Job):
-            recorded = self.space.training(tuple(order.network.split()))
-            cost = (60 + recorded.flops * 128 / 2e8) * Random(order.seed).lognormvariate(0, 0.3)
-            self.gpus[rank].append(training := Simulated(order, recorded.curve, cost))
-            training.go_on()
-
-    def receive(self, seconds: float) -> list[tuple[int, Event]]:
-        """Time passes only while the master waits: its own work takes none."""
-        if self.halted or not seconds:
-            return self.halted
-        shares = [(rank, t, THROUGHPUT[len(ts)] / len(ts)) for rank, ts in self.gpus.items() for t in ts]
-        rank, first, share = min(shares, key=lambda each: each[1].left / each[2])
-        step = first.left / share
-        for _, training, share in shares:
-            training.left -= step * share
-            self.work += step * share
-        self.time += step
-        curve, thresholds = first.curve[: first.epoch], dict(first.job.thresholds)
-        if first.epoch in thresholds and max(curve) >= thresholds[first.epoch]:
-            first.go_on()
-            return [(rank, Passed(first.job.key, len(curve)))]
-        self.gpus[rank].remove(first)
-        outcome = Outcome.STOPPED if first.epoch in thresholds else Outcome.OK
-        return [(rank, Finished(first.job.key, Result(outcome, curve[-1], curve)))]
+    pool = SimulatedPool(train, GPUS, gpu=True)
+    experiment = override(load_experiment("cifar10-modern"), {"search.seed": seed})
+    simulate(*new_search(experiment, load_grammar("modern"), CIFAR10, pool), pool, CIFAR10)
+    return pool
 
 
-def utilisation(space: Recordings, runs: int, lanes: int, stopping: bool, seed: int) -> float:
+def recorded(space: Recordings, runs: int, lanes: int, stopping: bool, seed: int) -> SimulatedPool:
+    def train(job: Job) -> Made:
+        training = space.training(tuple(job.network.split()))
+        return Made(training.curve, seconds(job, training.flops, 40_000))
+
     search = {"engine": "random", "runs": runs, "parallel": lanes, "evaluations": EVALUATIONS, "seed": seed}
     settings = {"training.early_stopping": stopping, "final.finalists": 1, "final.retrain": 0}
     experiment = make_experiment({f"search.{key}": value for key, value in search.items()} | settings)
-    pool, display = SimulatedPool(space), NullDisplay()
-    with tempfile.TemporaryDirectory() as folder:
-        scheduler = Scheduler(
-            pool, pool.placements(True), Setup(experiment.cluster, Path(folder)), StopSignal(), display.say
-        )
-        controller = SearchController(Record(experiment, space.grammar.text, "simulated"), space)
-        Master(controller, scheduler, None, Path(folder, "checkpoint.h5"), display, 0.0).run()
-    return pool.work / pool.time / GPUS
+    pool = SimulatedPool(train, GPUS, gpu=True)
+    simulate(Record(experiment, space.grammar.text, "simulated"), space, pool)
+    return pool
+
+
+def describe(name: str, pools: list[SimulatedPool]) -> None:
+    busy, used = ([getattr(pool, kind) / pool.time / GPUS for pool in pools] for kind in ("busy", "work"))
+    print(
+        f"{name}: {fmean(busy):.0%} busy, {fmean(used):.0%} of the throughput ({min(used):.0%} to "
+        f"{max(used):.0%} over {len(pools)} seeds), in {fmean(pool.time for pool in pools):,.0f} s",
+        flush=True,
+    )
 
 
 def main() -> None:
-    space = Recordings(read_trainings("random"))
-    for runs, lanes in (5, 16), (1, 64), (1, 16):
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--only-modern", action="store_true")
+    options = parser.parse_args()
+    seeds, space = range(options.seeds), Recordings(read_trainings("random"))
+    describe("cifar10-modern", [modern(seed) for seed in seeds])
+    for runs, lanes in () if options.only_modern else ((5, 16), (1, 64), (1, 16)):
         for stopping in False, True:
-            shares = [utilisation(space, runs, lanes, stopping, seed) for seed in range(SEEDS)]
-            print(
-                f"{runs} x {lanes} lanes, early stopping {'on ' if stopping else 'off'}: "
-                f"{fmean(shares):.0%} busy ({min(shares):.0%} to {max(shares):.0%} over {SEEDS} seeds)"
-            )
+            name = f"{runs} x {lanes} lanes, early stopping {'on' if stopping else 'off'}"
+            describe(name, [recorded(space, runs, lanes, stopping, seed) for seed in seeds])
 
 
 if __name__ == "__main__":

@@ -221,19 +221,20 @@ class Record:
         """What must take the place of the hours for the same history and model. Empty until that is known."""
         if not self.experiment.search.hours or (self.timed and self.stage is Stage.SEARCH):
             return {}
-        settings = {"search.evaluations": self.budget}
+        settings: dict[str, Any] = {"search.evaluations": self.budget}
         if self.has_fitness_function:
             return settings
         sized = (
             "training.epochs",
             "training.batch_size",
+            "final.batch_size",
             "search.max_flops",
             "search.rungs",
-            "final.batch_size",
         )
+        values = self.as_planned.settings()
+        settings |= {name: values[name] for name in (*sized, *self.planned) if values[name] is not None}
         skipped = [each.result.skipped if each.result else () for each in self.finals]
-        settings |= {name: v for name, v in self.experiment.settings().items() if name in sized and v}
-        return {**settings, **self.planned, **({"final.skipped": skipped} if any(skipped) else {})}
+        return settings | ({"final.skipped": skipped} if any(skipped) else {})
 
     @property
     def timed(self) -> bool:

@@ -105,3 +105,29 @@ def test_a_users_tokens_stay_text_in_the_csv(tmp_path):
     )
     table = support.gecnn("history", cwd=tmp_path).stdout
     assert ",'=1+1," in table and ",'@x," in table and len(table.splitlines()) == 3
+
+
+def test_rungs_give_the_function_a_share_and_a_resume_keeps_every_short_result(digits, tmp_path):
+    def rough(tokens, share):
+        return total(tokens) + (share < 1) * (int(tokens[0]) % 2)
+
+    def evolve(count, name, **functions):
+        settings = {**digits, "search.rungs": [0.25, 1], "search.evaluations": count}
+        functions = {"fitness": rough, "cost": lambda tokens: 1 + int(tokens[3]), **functions}
+        return gecnn.evolve(None, settings, checkpoint=tmp_path / name, **functions)
+
+    def rows(record):
+        trials = *record.candidates, *record.screenings
+        return [(trial.index, trial.share, trial.result.fitness) for trial in trials]
+
+    whole, _, extended = evolve(40, "whole"), evolve(17, "parts"), evolve(40, "parts")
+    assert rows(whole) == rows(extended) == rows(gecnn.load(tmp_path / "parts"))
+    assert len(whole.candidates) == 40 and len(whole.screenings) > 4 and whole.winner.share == 1
+    assert all(c.result.fitness == rough(c.network.split(), c.share) for c in whole.candidates)
+    for functions, cause in (
+        ({"fitness": total}, r"must be fitness\(tokens, share\)"),
+        ({"cost": lambda _: 0}, "cost function gives 0.0 for"),
+        ({"cost": lambda tokens: tokens[9]}, "cost function fails on .*IndexError"),
+    ):
+        with pytest.raises(gecnn.InputError, match=cause):
+            evolve(5, cause[:15], **functions)

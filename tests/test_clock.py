@@ -26,6 +26,7 @@ def light(number):
 class Script:
     def __init__(self, genomes, lanes, generational):
         self.genomes, self.lanes, self.generational, self.heard = genomes, lanes, generational, []
+        self.open_lanes = lanes
 
     def breed(self, index, rng):
         return Child(self.genomes[index]) if index < len(self.genomes) else None

@@ -13,7 +13,7 @@ from gecnn.records import Candidate, Outcome, Record, Result, Stage
 from gecnn.results.status import render
 from gecnn.results.summary import summarise
 from gecnn.search.controller import SearchController
-from gecnn.search.forecast import Forecast
+from gecnn.search.forecast import Forecast, Load
 from gecnn.search.space import NetworkSpace
 
 WIDTHS = parse_grammar("<s> ::= Dense [1, 6] Dense 10")
@@ -45,7 +45,7 @@ def test_the_winner_is_the_best_finalist_over_several_seeds():
     experiment = make_experiment({"search.engine": "random", "search.runs": 2, "final.finalists": 3})
     controller = play(experiment, WIDTHS, lucky_six)
     planned = [(again.stage, width(controller.candidate(again))) for again in controller.retrainings]
-    assert planned == [("selection", n) for n in (6, 6, 5, 5, 4, 4)] + [("final", 5)]
+    assert planned == [("selection", n) for n in (6, 5, 4) * 2] + [("final", 5)]
     assert width(controller.winner) == 5
     assert "more than one platform" in render(summarise(controller.record(0.0)))
 
@@ -73,9 +73,10 @@ def test_the_forecast_leaves_time_for_the_reruns_and_the_final_trainings():
     settings = {"search.engine": "random", "final.finalists": 3, "final.retrain": 4, "final.epochs": 500}
     controller = play(make_experiment(settings), WIDTHS, lucky_six, until=Stage.SELECTION)
     # On two cores: six reruns of 10 s, then four final trainings of ten times that.
-    assert Forecast(controller).seconds_left(6, 6, devices=2, slots=1) == pytest.approx(30 + 200)
+    forecast = Forecast(controller, controller.record(0.0))
+    assert forecast.time_to_end(Load(devices=2, slots=1)) == pytest.approx(30 + 200)
     controller.stage = Stage.SEARCH
-    assert 230 <= Forecast(controller).seconds_left(6, 0, devices=2, slots=1) < 280
+    assert forecast.time_to_end(Load(devices=2, slots=1)) == pytest.approx(30 + 200)
 
 
 @pytest.mark.parametrize(

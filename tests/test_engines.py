@@ -1,6 +1,7 @@
 """The contract that every engine keeps on the clock, and the paper's genetic algorithm."""
 
 import json
+import math
 import os
 import subprocess
 import sys
@@ -22,13 +23,18 @@ from gecnn.search.space import NetworkSpace, express
 
 SPACE = NetworkSpace(load_grammar("paper"), (32, 32, 3), 10)
 EPOCHS, LANES = 10, 6
-every_engine = pytest.mark.parametrize("engine", ["ge", "tree", "random"])
+every_engine = pytest.mark.parametrize("engine", ["ge", "tree", "tree with rungs", "random"])
 
 
-def make_run(engine, stored=(), seed=0, number=0):
+def snapshot(run):
+    return [replace(candidate) for candidate in run.candidates], list(run.screenings)
+
+
+def make_run(engine, stored=((), ()), seed=0, number=0):
     experiment = make_experiment(
         {
-            "search.engine": engine,
+            "search.engine": engine.split()[0],
+            "search.rungs": [0.2, 0.5, 1] if "rungs" in engine else None,
             "search.seed": seed,
             "search.parallel": LANES,
             "ge.population": LANES,
@@ -36,13 +42,13 @@ def make_run(engine, stored=(), seed=0, number=0):
             "training.epochs": EPOCHS,
         }
     )
-    return Run(number, experiment, SPACE, make_engine(experiment, SPACE), map(replace, stored))
+    return Run(number, experiment, SPACE, make_engine(experiment, SPACE), map(replace, stored[0]), stored[1])
 
 
 def train(candidate):
     rng = Random(candidate.network)
     level = rng.uniform(0.2, 0.8)
-    curve = tuple(level * (1 - 0.5**epoch) for epoch in range(1, EPOCHS + 1))
+    curve = tuple(level * (1 - 0.5**epoch) for epoch in range(1, round(candidate.share * EPOCHS) + 1))
     last, outcome = (rng.randrange(4), Outcome.DIVERGED) if rng.random() < 0.1 else (EPOCHS, Outcome.OK)
     for epoch, bar in candidate.thresholds:
         if epoch <= last and curve[epoch - 1] < bar:
@@ -55,9 +61,9 @@ def finish(run, budget, timing=None, snapshots=None):
     while True:
         run.advance(budget, timing and timing.choice([1, 3, None]))
         if snapshots is not None:
-            snapshots.append([replace(candidate) for candidate in run.candidates])
+            snapshots.append(snapshot(run))
         waiting = [c for c in run.candidates if c.trained and not c.result]
-        if run.idle and len(run.candidates) == budget:
+        if run.idle and len(run.candidates) == budget and not run.advance(budget):
             return run
         if waiting:
             candidate = timing.choice(waiting) if timing else waiting[0]
@@ -70,7 +76,8 @@ def finish(run, budget, timing=None, snapshots=None):
 
 
 def history(run):
-    return [(c.genome, c.parents, c.operators, c.events, c.thresholds, c.result) for c in run.candidates]
+    rows = [(c.genome, c.parents, c.operators, c.events, c.thresholds, c.result) for c in run.candidates]
+    return rows, run.screenings
 
 
 @cache
@@ -91,13 +98,13 @@ def test_the_history_is_the_same_whenever_results_and_progress_arrive(engine):
 def test_a_resume_at_any_point_continues_the_same_history(engine):
     snapshots = []
     finish(make_run(engine), 50, Random(7), snapshots)
-    for stored in snapshots[:: len(snapshots) // 7 if engine == "tree" else 3]:
+    for stored in snapshots[:: len(snapshots) // 7 if "tree" in engine else 3]:
         assert history(finish(make_run(engine, stored), 50)) == history(reference(engine))
 
 
 @every_engine
 def test_27_evaluations_extended_to_50_equal_50(engine):
-    extended = finish(make_run(engine, finish(make_run(engine), 27).candidates), 50, Random(1))
+    extended = finish(make_run(engine, snapshot(finish(make_run(engine), 27))), 50, Random(1))
     assert history(extended) == history(reference(engine))
     assert extended.engine.populations() == reference(engine).engine.populations()
 
@@ -114,7 +121,7 @@ def test_the_last_population_holds_the_best_and_finished_ones_come_first(engine)
     finished = [c for c in run.candidates if c.result.outcome is Outcome.OK]
     best = sorted(finished, key=lambda c: (-c.result.fitness, c.index))[:LANES]
     populations = run.engine.populations()
-    assert len(populations) == 9  # 50 results: eight times six, and two
+    assert len(populations) == math.ceil((50 + len(run.screenings)) / LANES)
     assert populations[-1][: len(best)] == tuple(c.index for c in best)
 
 

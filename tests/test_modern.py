@@ -1,18 +1,22 @@
 """The modern recipe: its parts against their definitions, and its trainings against the promises."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 from torch.nn import functional
 
+from benchmarks.simulation import made_up_dataset
 from benchmarks.training import make_trainer, train_all
 from gecnn.checkpoint.file import load
 from gecnn.checkpoint.resume import resume
-from gecnn.config.defaults import DataProfile, default_batch, resolve_defaults, resolve_recipe
+from gecnn.cluster.placement import Gpu, Placement
+from gecnn.config.defaults import default_batch, resolve_recipe
 from gecnn.config.experiment import make_experiment, override
 from gecnn.config.loading import load_experiment
+from gecnn.config.recipes import Augmentation
 from gecnn.errors import InputError
 from gecnn.grammar.bnf import load_grammar
 from gecnn.network.assembly import assemble
@@ -35,6 +39,7 @@ from tests.test_controller import WIDTHS, play, width
 from tests.trainers import (
     DROPOUT,
     EVERYTHING,
+    FULL,
     MODERN,
     changed,
     in_pieces,
@@ -52,8 +57,8 @@ JOB = new_job(0, EVERYTHING, seed=5, epochs=2, test=True, keep_weights=True, bat
 ZERO = torch.tensor(0)
 
 
-def augment(level, images, flips=False, epoch=0, step=0):
-    augmenter = Augmenter(level, flips, len(images), torch.Generator().manual_seed(0))
+def augment(images, epoch=0, step=0, **settings):
+    augmenter = Augmenter(Augmentation(**settings), len(images), torch.Generator().manual_seed(0))
     return augmenter(images, torch.eye(len(images)), torch.arange(len(images)), ZERO + epoch, ZERO + step)
 
 
@@ -61,27 +66,41 @@ def test_shifts_are_the_crops_of_a_reflected_image_and_never_a_mirror_image():
     image = torch.rand(1, 2, 32, 16)
     padded = functional.pad(image, (1, 1, 2, 2), mode="reflect")[0]
     crops = {padded[:, y : y + 32, x : x + 16].numpy().tobytes() for y in range(5) for x in range(3)}
-    assert {each.numpy().tobytes() for each in augment("shifts", image.expand(200, -1, -1, -1))[0]} == crops
+    assert {
+        each.numpy().tobytes() for each in augment(image.expand(200, -1, -1, -1), shifts=1 / 16)[0]
+    } == crops
 
 
 def test_each_image_is_mirrored_in_every_other_epoch():
     images = torch.rand(100, 3, 4, 5)
-    first, second = (augment("off", images, flips=True, epoch=epoch)[0] for epoch in (0, 1))
+    first, second = (augment(images, flips=True, epoch=epoch)[0] for epoch in (0, 1))
     assert first.equal(second.flip(3))
     assert 30 < (first == images).flatten(1).all(1).sum() < 70
 
 
+@pytest.mark.parametrize(
+    ("settings", "side", "moves"),
+    [
+        ({"vertical_flips": True}, 4, [torch.clone, lambda x: x.flip(1)]),
+        ({"turns": True}, 4, [lambda x, k=k: x.rot90(k, (1, 2)) for k in range(4)]),
+        ({"turns": True}, 5, [lambda x, k=k: x.rot90(k, (1, 2)) for k in (0, 2)]),
+    ],
+)
+def test_vertical_flips_and_turns_give_exactly_their_images(settings, side, moves):
+    image = torch.rand(2, 4, side)
+    seen = {each.numpy().tobytes() for each in augment(image.expand(100, -1, -1, -1), **settings)[0]}
+    assert seen == {move(image).numpy().tobytes() for move in moves}
+
+
 def test_cutout_takes_a_whole_box_from_each_image():
-    holes = augment("cutout", torch.ones(300, 1, 32, 64))[0] == 0
+    holes = augment(torch.ones(300, 1, 32, 64), cutout=12 / 32)[0] == 0
     assert holes.sum((1, 2, 3)).unique().tolist() == [12 * 24]
     assert holes.any(0).any(1).all() and holes.any(0).any(2).all()
 
 
 @pytest.mark.parametrize("step", [0, 1])
-def test_cutmix_shares_the_labels_as_it_shares_the_pixels(step, monkeypatch):
-    monkeypatch.setattr("gecnn.training.augmentation.HOLE", 0)
-    monkeypatch.setattr("gecnn.training.augmentation.JITTER", 0)
-    images, targets = augment("full", torch.eye(3).view(3, 3, 1, 1).expand(3, 3, 20, 30), step=step)
+def test_cutmix_shares_the_labels_as_it_shares_the_pixels(step):
+    images, targets = augment(torch.eye(3).view(3, 3, 1, 1).expand(3, 3, 20, 30), step=step, cutmix=True)
     torch.testing.assert_close(images.mean((2, 3)), targets)
     assert bool(targets[0, 0] < 1) == bool(step)
 
@@ -145,7 +164,8 @@ def test_networks_without_normalisation_learn_too(text, tmp_path):
     setup = make_setup(tmp_path)
     assert (
         results(
-            Trainer(setup, False), changed(JOB, network=text, epochs=4, augmentation="off", batch_size=26)
+            Trainer(setup, False),
+            changed(JOB, network=text, epochs=4, augmentation=Augmentation(), batch_size=26),
         )[0].fitness
         > 0.5
     )
@@ -160,7 +180,7 @@ def test_a_batch_of_one_image_trains(tmp_path):
 @pytest.mark.parametrize("with_validation", [False, True])
 def test_a_training_in_pieces_ends_with_the_same_weights(tmp_path, with_validation):
     setup = make_setup(tmp_path, SMALL)
-    job = changed(JOB, with_validation=with_validation, augmentation="full", flips=True)
+    job = changed(JOB, with_validation=with_validation, augmentation=FULL)
     (whole,), (pieced, pieces) = results(Trainer(setup, False), job), in_pieces(setup, job, False, turns=15)
     assert whole.outcome is Outcome.OK and pieces > 1
     assert reproducible_part(pieced) == reproducible_part(whole)
@@ -200,7 +220,7 @@ def test_the_longer_reruns_alone_choose_the_winner():
         ({"data.name": "cifar10", "search.grammar": "mine.bnf"}, "mine.bnf", "paper"),
         ({"search.grammar": "my-modern.bnf", "training.flips": True}, "my-modern.bnf", "modern"),
         ({"data.name": "./Photos", "search.grammar": "my-paper.bnf"}, "my-paper.bnf", "paper"),
-        ({"data.name": "./Photos"}, "modern", "modern"),
+        ({"data.name": "./Photos"}, "general", "modern"),
         ({"data.name": "./Photos", "search.grammar": "mine.bnf"}, "mine.bnf", "modern"),
         ({"data.name": "./Photos", "search.grammar": "paper"}, "paper", "paper"),
         ({"search.grammar": "mobile"}, "mobile", "modern"),
@@ -225,7 +245,10 @@ def test_the_recipe_of_one_network_follows_its_layers(layer, recipe):
 
 
 def resolved(experiment, gpu=False, uneven=False):
-    return resolve_defaults(experiment, DataProfile((32, 32, 3), 9000, uneven), gpu, lambda text: None)
+    dataset, worker = made_up_dataset(9000, 2000, 2000), Placement(0, "", Gpu("", "", "") if gpu else None)
+    dataset = replace(dataset, header=replace(dataset.header, uneven=uneven))
+    grammar = load_grammar(experiment.search.grammar)
+    return dataset.resolve(experiment, worker, lambda text: None, grammar)
 
 
 @pytest.mark.parametrize(
@@ -255,15 +278,20 @@ def test_the_data_the_device_and_the_hours_resolve_what_was_left_open():
         "accuracy",
         "balanced",
     ]
-    hurried = override(own, {"search.hours": 0.5})
+    hurried, rushed = (override(own, {"search.hours": hours}) for hours in (0.1, 0.02))
+    limits = [resolved(each).search.max_flops for each in (rushed, hurried, own)]
+    assert limits == sorted(set(limits)) and limits[-1] < resolved(own, True).search.max_flops
     assert (
-        resolved(hurried).search.max_flops
-        < resolved(own).search.max_flops
-        < resolved(own, True).search.max_flops
+        resolved(rushed).training.epochs
+        < resolved(hurried).training.epochs
+        < resolved(own).training.epochs
+        == 6
     )
-    rushed = override(own, {"search.hours": 0.08})
-    assert [resolved(each).training.epochs for each in (hurried, rushed)] == [6, 2]
-    assert resolved(override(rushed, {"training.epochs": 6})).training.epochs == 6
+    assert resolved(rushed).search.rungs == (0.25, 1)
+    given = resolved(override(rushed, {"training.epochs": 6}))
+    assert (given.training.epochs, given.search.rungs) == (6, (0.25, 1))
+    long = resolved(override(rushed, {"training.epochs": 60}))
+    assert long.search.rungs == (1 / 64, 1 / 16, 1 / 4, 1)  # so that dozens of children still fit
     assert resolved(override(own, {"search.max_flops": 77})).search.max_flops == 77
 
 
@@ -273,7 +301,7 @@ def test_the_modern_preset_has_its_large_sizes_on_gpus_only():
         (each.search.max_flops, each.training.batch_size, each.final_epochs, each.final.finalists)
         for each in (resolved(preset, gpu) for gpu in (False, True))
     ]
-    assert sizes == [(37e6, 200, 60, 2), (5e9, 225, 400, 2)]
+    assert sizes == [(120e6, 83, 22, 2), (5e9, 225, 400, 2)]
     record = Record(make_experiment(resolved(preset, True).settings()), load_grammar("modern").text, "data")
     assert resume(Path("c.h5"), record, preset, {}).experiment == record.experiment
     longer = override(load_experiment("cifar10-modern"), {"final.finalists": 2})
@@ -307,7 +335,7 @@ def test_every_parameter_of_every_kind_of_layer_moves(kind, monkeypatch):
         "AveragePooling2D 2 same, Parallel, GlobalMaxPooling2D, "
         "Branch, GlobalAveragePooling2D, Branch, RepeatUntil 1, MaxPooling2D 2 same, End, Flatten, End",
     )
-    network = assemble([text], (13, 10, 3), 4)
+    network = assemble([f"Resizing 12, {text}, Training flips=true"], (13, 10, 3), 4)
     assert {layer.kind for layer in network.layers} == set(LAYER_SPECS)
     recipe = "modern" if kind is ModernLearner else "paper"
     learner = kind(network, train_context((13, 10, 3), recipe=recipe), torch.Generator().manual_seed(0))
@@ -330,11 +358,11 @@ def test_a_resume_keeps_what_was_resolved_also_under_the_first_commands_file():
     stored = make_experiment(resolved(named, uneven=True).settings())
     record = Record(stored, load_grammar("modern").text, "data")
     assert resume(Path("c.h5"), record, named, {}).experiment == stored
-    with pytest.raises(InputError, match="epochs is 1, not 6"):
+    with pytest.raises(InputError, match=r"epochs is 0\.\d+, not 6"):
         resume(Path("c.h5"), record, named, {"training.epochs": 6})
 
 
-@pytest.mark.parametrize("name", ["modern", "mobile"])
+@pytest.mark.parametrize("name", ["general", "modern", "mobile"])
 def test_a_search_can_start_from_a_modern_networks_text(name):
     space, texts = (
         NetworkSpace(load_grammar(name), (32, 32, 3), 7),

@@ -11,10 +11,10 @@ from gecnn.network.assembly import assemble
 from gecnn.training.batches import Batch
 from gecnn.training.learner import choose_learner
 from gecnn.training.modules import channels_first
-from tests.trainers import DROPOUT, EVERYTHING, MODERN, patterns, train_context
+from tests.trainers import DROPOUT, EVERYTHING, FULL, MODERN, patterns, train_context
 
 STORED = json.loads((Path(__file__).with_name("stored") / "losses.json").read_text())
-CASES = {"paper": (DROPOUT, {}), "modern": (EVERYTHING, {**MODERN, "augmentation": "full", "flips": True})}
+CASES = {"paper": (DROPOUT, {}), "modern": (EVERYTHING, {**MODERN, "augmentation": FULL})}
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from itertools import product
 from random import Random
+from statistics import fmean
 
 import pytest
 
@@ -16,7 +17,7 @@ from gecnn.search.clock import Run
 from gecnn.search.engines import make_engine
 from gecnn.search.features import FeatureExtractor
 from gecnn.search.space import NetworkSpace, Phenotype, TokenSpace
-from gecnn.search.surrogate import Surrogate
+from gecnn.search.surrogate import Point, Surrogate
 
 PAPER = NetworkSpace(load_grammar("paper"), (32, 32, 3), 10)
 WORDS = TokenSpace(parse_grammar("<word> ::= " + "<letter> " * 8 + "\n<letter> ::= a | b | c | d"))
@@ -71,15 +72,55 @@ def test_a_pending_candidate_lowers_the_upper_confidence_bound_mostly_near_itsel
 
     def features(*words):
         trees = (mapper.tree((0, *map("abcd".index, word))) for word in words)
-        return [FeatureExtractor(mapper).extract(tree, Phenotype(Outcome.OK)) for tree in trees]
+        return [Point(FeatureExtractor(mapper).extract(tree, Phenotype(Outcome.OK)), 0) for tree in trees]
 
     known, children = features("aaaaaaaa", "abababab", "bbbbbbbb"), features("ccccccca", "dddddddd")
     before, after = (
-        Surrogate(known, [1, 2, 3], pending).upper_confidence_bound(children)
+        Surrogate(known, [1, 2, 3], pending).upper_confidence_bound(children, 1.5)
         for pending in ([], features("cccccccc"))
     )
     near, far = before - after
     assert near > 4 * abs(far)
+
+
+def test_lanes_open_gradually_so_that_early_children_have_parents():
+    run = search(WORDS, 100)
+    assert sum(not candidate.parents for candidate in run.candidates[:16]) <= 5
+    assert max(c.index - c.events for c in run.candidates) == 15  # as many others were under way
+
+
+def test_short_trainings_screen_and_the_better_children_earn_full_ones():
+    run = search(WORDS, 80, lambda c: matches(c.network), rungs=[0.1, 1])
+    screened = [c for c in run.candidates if c.share < 1]
+    promoted = [screening.result.fitness for screening in run.screenings]
+    assert len(run.candidates) == 80 and 10 < len(promoted) < 20
+    assert fmean(promoted) > fmean(c.result.fitness for c in screened)
+    assert {c.result.outcome for c in screened} == {Outcome.STOPPED}
+    assert any(c.can_win and c.network == "a b c d d c b a" for c in run.candidates)
+
+
+def test_full_trainings_find_what_short_ones_speak_against():
+    def fitness(candidate):
+        return matches(candidate.network) - 9 * (candidate.share < 1 and candidate.network.endswith("a"))
+
+    run = search(WORDS, 200, fitness, rungs=[0.1, 1])
+    assert max(c.result.fitness for c in run.candidates if c.can_win) == 8
+
+
+def test_a_used_up_space_gets_all_of_its_full_trainings():
+    run = search(TokenSpace(parse_grammar("<w> ::= <l> <l>\n<l> ::= a | b | c")), 99, rungs=[0.1, 0.3, 1])
+    assert [candidate.can_win for candidate in run.candidates] == [True] * 9
+
+
+def test_of_equally_fit_children_the_cheaper_ones_are_bred():
+    def cost(tokens):
+        return 10.0 ** tokens[4:].count("a")
+
+    def spent(space):
+        run = search(space, 60, lambda c: matches(c.network[:7], "a b c d"))
+        return sum(cost(tuple(c.network.split())) for c in run.candidates[10:])
+
+    assert spent(replace(WORDS, cost=cost)) < spent(WORDS) / 2
 
 
 def test_a_second_objective_finds_fitter_small_networks():
@@ -190,6 +231,8 @@ def test_a_start_entry_that_cannot_be_used_is_named_with_the_cause(space, entry,
 
 
 @pytest.mark.parametrize("engine", ["ge", "random"])
-def test_start_networks_need_the_tree_engine(engine):
+def test_start_networks_and_rungs_need_the_tree_engine(engine):
+    with pytest.raises(InputError, match=r"search\.rungs needs the tree engine"):
+        make_engine(make_experiment({"search.rungs": [0.5, 1], "search.engine": engine}), PAPER)
     with pytest.raises(InputError, match="needs the tree engine"):
         make_engine(make_experiment({"search.start": [DESIGNED], "search.engine": engine}), PAPER)

@@ -8,7 +8,7 @@ import torch
 from benchmarks.arrays import dataset_of
 from gecnn.cluster.messages import Finished, Job
 from gecnn.config.experiment import make_experiment
-from gecnn.config.recipes import TrainConfig
+from gecnn.config.recipes import AUGMENTATION_LEVELS, TrainConfig
 from gecnn.data.prepared import Labelled
 from gecnn.training.learner import TrainContext
 from gecnn.training.statistics import Statistics
@@ -34,7 +34,8 @@ def patterns(count, seed, image=(13, 10, 3)):
 
 
 PAPER = TrainConfig("paper", epochs=1, batch_size=32, learning_rate=0.001)
-MODERN = {"recipe": "modern", "learning_rate": 0.17, "augmentation": "shifts"}
+MODERN = {"recipe": "modern", "learning_rate": 0.17, "augmentation": AUGMENTATION_LEVELS["shifts"]}
+FULL = replace(AUGMENTATION_LEVELS["full"], flips=True)
 
 
 def changed(job, **changes):

@@ -53,7 +53,7 @@ def search(arguments: str, options: list[str], checkpoint: Path) -> tuple[str, .
         f"{seconds:.1f}",
         f"{summary['evaluations']} ({summary['trainings']})",
         f"{summary['device_seconds'] / workers / seconds:.0%}" + f" on each of {workers}" * (workers > 1),
-        f"{max(candidate.rank_key for candidate in record.candidates)[1]:.2%}",
+        f"{summary['best'][0]['fitness']:.2%}",
         f"{summary['test']['mean']:.2%}" if summary["test"] else "",
         "; ".join(summary["platforms"]),
     )

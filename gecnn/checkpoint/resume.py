@@ -68,7 +68,7 @@ def resume(path: Path, record: Record, named: Experiment | None, given: Settings
 
 
 def _replanned(record: Record, experiment: Experiment) -> Record:
-    """A higher budget undoes what the hours had decided, except the reruns' lengths, so those still count."""
+    """A higher budget undoes what the hours had decided, but the reruns' lengths stay as the least."""
     before, now, planned = record.experiment.search, experiment.search, dict(record.planned)
     if now.hours != before.hours or (now.evaluations != before.evaluations and not record.cutoff):
         kept = {name: value for name, value in planned.items() if now.hours and name == "final.rerun_epochs"}

@@ -54,6 +54,7 @@ def _train(text: str, settings: Settings, output: Path | None, as_json: bool, ru
         runner.say(f"{found.text}: {found.parameters:,} parameters, recipe {experiment.training.recipe}")
         experiment = dataset.resolve(experiment, worker, runner.say)
         job = replace(make_job(found.text, experiment, dataset), test=True, keep_weights=bool(output))
+        job = replace(job, config=replace(job.config, validation_images=None))
         (result,) = runner.run([job], experiment, worker, dataset, folder)
         if output:
             model = TrainedModel(found.text, job.config, result, (folder / result.weights).read_bytes())

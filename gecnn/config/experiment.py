@@ -245,7 +245,7 @@ class Experiment(Table):
         return self.final.epochs or round(10 * self.training.epochs, 3)  # the paper's 500 to 50
 
     def batch_for(self, epochs: float) -> int | None:
-        """It grows with the root of a training's length, since a larger one is faster and steps are plenty."""
+        """It grows with the root of a training's length: a larger one is faster, and steps are plenty."""
         batch, growth = self.training.batch_size, math.sqrt(epochs / self.training.epochs)
         return batch and max(batch, min(round(batch * growth), self.final.batch_size or 0))
 
@@ -281,9 +281,7 @@ def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment
         name for name in MODERN_ONLY if getattr(training, name) not in (None, False, "auto", "off")
     ]
     if modern_only and "training.recipe" in given and not experiment.recipe.augments:
-        raise InputError(
-            f"{prefix}training.{modern_only[0]} needs --recipe modern; the paper's has no such thing"
-        )
+        raise InputError(f"{prefix}training.{modern_only[0]} needs --recipe modern")
     if training.flips and experiment.data.name == "mnist":
         raise InputError(f"{prefix}training.flips cannot be true for mnist: a mirrored digit is no digit")
     experiment._given = given
@@ -291,7 +289,7 @@ def make_experiment(settings: Mapping[str, Any], source: str = "") -> Experiment
 
 
 def _defaults(given: Settings) -> Settings:
-    """Naming data brings the modern recipe and a grammar for it. For another grammar, `resolve_recipe` decides."""
+    """Naming data brings the modern recipe and a grammar. For another grammar, `resolve_recipe` decides."""
     usual = "modern" if "data.name" in given and "search.grammar" not in given else "paper"
     name = str(given.get("training.recipe", usual)).strip().casefold()
     if name not in RECIPES:

@@ -100,7 +100,7 @@ def _batch(experiment: Experiment, data: DataProfile, gpu: bool) -> int:
 
 
 def _full_training(experiment: Experiment, data: DataProfile, work: float, gpu: bool) -> Settings:
-    """The recipe's epochs, but enough steps for a small data set, and no more images than there is time for."""
+    """The recipe's epochs, but enough steps for few images, and no more than there is time for."""
     images, batch = data.training_images, _batch(experiment, data, gpu)
     seen = experiment.training.epochs * images
     if experiment.recipe.adapts:

@@ -27,7 +27,7 @@ def _duration(seconds: float) -> str:
 
 
 def repeat_options(settings: dict[str, Any]) -> list[str]:
-    words = []
+    words: list[str] = []
     for name, value in settings.items():
         text = json.dumps(value, separators=(",", ":"))
         words += (OPTIONS[name], text) if name in OPTIONS else ("--set", f"{name}={text}")

@@ -16,6 +16,8 @@ from gecnn.data.sources import data_folder, prepare
 from gecnn.errors import InputError
 from gecnn.grammar.rules import Grammar
 from gecnn.records import Record
+from gecnn.search.known_starts import known_starts
+from gecnn.search.space import NetworkSpace
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,10 @@ class Dataset:
             origins=header.origins,
         )
 
+    def space(self, experiment: Experiment, grammar: Grammar) -> NetworkSpace:
+        header, fixed = self.header, experiment.training.fixed
+        return NetworkSpace(grammar, header.image, header.classes, *experiment.search.limits, fixed)
+
     def resolve(
         self,
         experiment: Experiment,
@@ -51,7 +57,7 @@ class Dataset:
         has_folds = bool(header.folds_in_use(sizes))
         if experiment.final.folds and not has_folds:
             raise InputError(
-                f"final.folds needs a validation split that gecnn has drawn, of under {FEW_FOR_FOLDS} images, "
+                f"final.folds needs a validation split that gecnn drew, of under {FEW_FOR_FOLDS} images, "
                 "and all of the images in use"
             )
         profile = DataProfile(header.image, sizes["train"], sizes["validation"], header.uneven, has_folds)
@@ -59,7 +65,10 @@ class Dataset:
             experiment = override(experiment, experiment._on_gpus)
         if grammar:
             experiment = size_search(experiment, grammar, profile, gpu, say)
-        return resolve_defaults(experiment, profile, gpu, say)
+        experiment = resolve_defaults(experiment, profile, gpu, say)
+        if grammar and experiment.search.engine == "tree" and not experiment.gives("search.start"):
+            return override(experiment, {"search.start": known_starts(self.space(experiment, grammar))})
+        return experiment
 
 
 def open_dataset(

@@ -32,8 +32,7 @@ from gecnn.runner.dataset import Dataset, open_dataset
 from gecnn.runner.master import Master
 from gecnn.runner.progress import Display
 from gecnn.search.controller import SearchController
-from gecnn.search.known_starts import known_starts
-from gecnn.search.space import NetworkSpace, Space, TokenSpace, express
+from gecnn.search.space import Space, TokenSpace, express
 
 Fitness = Callable[..., float]  # of the tokens, and with search.rungs of a share too
 Cost = Callable[[Tokens], float]
@@ -72,7 +71,7 @@ def run_search(request: Request, pool: Pool, stop: StopSignal, display: Display)
         else:
             dataset = open_dataset(record.experiment, folder, workers, stop, display.say)
             record = _with_dataset(record, dataset, grammar, workers[0], path, display)
-            space = _network_space(record.experiment, grammar, dataset)
+            space = dataset.space(record.experiment, grammar)
             setup = dataset.setup(record.experiment, folder)
             if record.experiment.recipe.final_uses_validation and record.experiment.final.retrain:
                 display.say("the final model will learn from the training and the validation images")
@@ -192,20 +191,10 @@ def _with_dataset(
     experiment = override(experiment, places)
     if not record.fingerprint:
         experiment = dataset.resolve(experiment, worker, display.say, grammar)
-        if experiment.search.engine == "tree" and not experiment.gives("search.start"):
-            starts = known_starts(_network_space(experiment, grammar, dataset))
-            experiment = override(experiment, {"search.start": starts})
     return replace(
         dataset.recorded_in(record),
         experiment=experiment,
         listing=record.listing or compressed_listing(dataset.path, experiment.data),
-    )
-
-
-def _network_space(experiment: Experiment, grammar: Grammar, dataset: Dataset) -> NetworkSpace:
-    header = dataset.header
-    return NetworkSpace(
-        grammar, header.image, header.classes, *experiment.search.limits, experiment.training.fixed
     )
 
 

@@ -18,13 +18,12 @@ from gecnn.records import (
 from gecnn.search.clock import Run, cost
 from gecnn.search.engines import make_engine
 from gecnn.search.selection import (
-    START,
     Standing,
     best_length,
     choose_finalists,
+    contenders,
     plan_reruns,
     standings,
-    top_candidates,
 )
 from gecnn.search.space import Space
 
@@ -90,10 +89,9 @@ class SearchController:
     @property
     def finalists(self) -> list[Candidate]:
         if self._finalists is None:
-            self._finalists = choose_finalists(self._contenders, self.experiment.final.finalists)
-            starts = [c for c in self._contenders if c.operators == START]
-            leaders = top_candidates(self._contenders, self.experiment.final.finalists)
-            self._contenders = [c for c in leaders if c.operators != START] + starts
+            count, varied = self.experiment.final.finalists, bool(self.experiment.search.rungs[1:])
+            self._contenders = contenders(self._contenders, count)
+            self._finalists = choose_finalists(self._contenders, count, varied)
         return self._finalists
 
     @property

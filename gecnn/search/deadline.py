@@ -16,8 +16,8 @@ from gecnn.search.forecast import Forecast, Load
 from gecnn.search.selection import best_length, plan_reruns
 
 TARGET = 0.975  # of the hours; the rest is for starting, ending and errors of the forecast
-# The final training gets the time for AMPLE_EPOCHS, within these shares. Where that is a lot, it cannot overfit,
-# and gains more from time than from a better choice. The reruns' share then falls between its own two.
+# The final training gets the time for AMPLE_EPOCHS, within these shares. Where that is a lot, it gains more
+# from time than from a better choice, and the reruns' share falls.
 AMPLE_EPOCHS, FINAL_SHARES, SELECTION_SHARES = 60, (0.4, 0.72), (0.25, 0.12)
 MOST_EPOCHS = (
     400  # of a final training whose length the hours choose, unless a full training has a tenth of them
@@ -44,7 +44,7 @@ class Deadline:
             return self._end_runs_if_due(left, load)
         if controller.stage is Stage.SELECTION and controller.awaits_plan:
             if "final.reruns" not in controller.planned:
-                lengths = controller.planned.get("final.rerun_epochs") or self._rerun_epochs(left, load)
+                lengths = self._rerun_epochs(left, load)
                 controller.plan({"final.rerun_epochs": list(lengths), "final.reruns": 0})
             self._add_reruns(left, load)
             if not controller.pending:
@@ -100,7 +100,7 @@ class Deadline:
         return min(most, self.forecast.finals(leader, self._wanted_epochs(), load))
 
     def _rounds(self, load: Load) -> float:
-        """The reruns that are planned for: more on a small validation set, and one wave where time is short."""
+        """The reruns to plan for: more on a small validation set, and one wave where time is short."""
         controller = self.controller
         if (
             self._is_free("epochs")
@@ -124,14 +124,15 @@ class Deadline:
     def _longest_reruns(self) -> tuple[float, ...]:
         experiment = self.controller.experiment
         *shorter, longest = experiment.rerun_epochs
-        if self._is_free("rerun_epochs") and "final.rerun_epochs" not in self.controller.planned:
+        if self._is_free("rerun_epochs"):
             longest = max(longest, self._most_epochs() / experiment.recipe.rerun_factor)
         return *shorter, longest
 
     def _rerun_epochs(self, left: float, load: Load) -> tuple[float, ...]:
-        """The longest that leave the final training its time, down to twice a full training."""
+        """The longest that leave the final training its time; at least twice a full one, and as before."""
         *shorter, longest = self._longest_reruns()
         spare, least = left - self._final_seconds(load), 2 * self.controller.experiment.training.epochs
+        least = max([least, *self.controller.planned.get("final.rerun_epochs", ())])
         may_shorten = "rerun_epochs" in self.settings.adaptive
         while may_shorten and longest > least and self._rerun_seconds((*shorter, longest), load) > spare:
             longest = max(least, rounded(0.9 * longest))

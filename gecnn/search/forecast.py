@@ -10,7 +10,9 @@ from gecnn.search.clock import cost
 from gecnn.search.controller import SearchController
 from gecnn.search.selection import plan_reruns
 
-ALONE = 0.63  # how busy one training by itself keeps an H100
+# How busy one training by itself keeps a GPU. On an H100 that was 63% for the paper's small networks. The
+# forecast is optimistic, since a final training can skip steps if it is late, and cannot add any if early.
+ALONE = 0.9
 SCORING = 1 / 3  # the cost of scoring an image, over that of training on it
 STEP = 15  # what a step costs by itself, in images
 TESTING = 1  # and that of testing it, which is done in float32

@@ -1,6 +1,7 @@
 """Chooses the finalists, and from their reruns the winner and the length of its final training."""
 
 import heapq
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from statistics import fmean
@@ -11,6 +12,7 @@ from gecnn.records import Candidate, Result, Retraining, Stage
 
 START = "start"  # the operator of a candidate from search.start
 CLEAR_GAIN = 0.03  # the share of its error that a longer training must remove, for a still longer one to pay
+SIZE_FACTOR = 3  # between the FLOPs of one class of networks and the next
 IN_SEARCH = -1  # stands for a rerun's number
 
 
@@ -36,13 +38,34 @@ def top_candidates(candidates: Iterable[Candidate], count: int) -> list[Candidat
     return heapq.nlargest(count, best.values(), key=rank_key)
 
 
-def choose_finalists(candidates: Sequence[Candidate], count: int) -> list[Candidate]:
-    """From three on, the best start is one of the first two: the others may owe their lead to luck."""
-    best = top_candidates(candidates, count)
+def size_class(candidate: Candidate) -> int:
+    return int(math.log(max(candidate.flops, 1), SIZE_FACTOR))
+
+
+def contenders(candidates: Sequence[Candidate], count: int) -> list[Candidate]:
+    """All that can still become finalists, whatever further results come."""
+    groups: dict[tuple[bool, int], list[Candidate]] = defaultdict(list)
+    for candidate in candidates:
+        groups[candidate.operators == START, size_class(candidate)].append(candidate)
+    return [candidate for group in groups.values() for candidate in top_candidates(group, count)]
+
+
+def choose_finalists(candidates: Sequence[Candidate], count: int, varied: bool) -> list[Candidate]:
+    """The best. Short trainings favour small networks and their lucky offspring, so `varied` ones also
+    include the best start, and the best of each larger size.
+    """
+    ranked = top_candidates(candidates, len(candidates))
+    if not (varied and ranked and count > 2):
+        return ranked[:count]
+    larger = [ranked[0]]
+    for candidate in ranked:
+        if size_class(candidate) > size_class(larger[-1]):
+            larger.append(candidate)
     starts = top_candidates((c for c in candidates if c.operators == START), 1)
-    if count < 3 or not starts or best[0].network == starts[0].network:
-        return best
-    return [best[0], *starts, *(c for c in best[1:] if c.network != starts[0].network)][:count]
+    chosen: dict[str, Candidate] = {}
+    for candidate in ranked[0], *starts, *reversed(larger), *ranked:
+        chosen.setdefault(candidate.network, candidate)
+    return list(chosen.values())[:count]
 
 
 def plan_reruns(finalists: Sequence[Candidate], lengths: Sequence[float], reruns: float) -> list[Retraining]:

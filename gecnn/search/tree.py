@@ -40,6 +40,7 @@ LARGE_TREE = 60  # nodes; larger parents get fewer children, down to a third, si
 PARSIMONY = 0.3  # times the logarithm of the genome's length
 NO_OP_PENALTY = 1.0  # for each layer that has no effect
 THRIFT = 0.15  # times the logarithm of the cost
+FIXED_FLOPS = 10e6  # what any network's steps cost, so that a tiny one does not seem free
 OFFERED = 16  # of a rung's best candidates, for a promotion
 CROSSOVER_RATE, RANDOM_RATE = 0.15, 0.1  # in the first round
 
@@ -68,7 +69,7 @@ class TreeEngine(RandomEngine):
         super().__init__(space, lanes)
         self.objective, self.start, self.rungs = objective, start, tuple(rungs)
         self.pending: dict[int, Candidate] = {}
-        self._shares: dict[int, float] = {}  # of each candidate's latest training
+        self._screened: dict[str, Candidate] = {}  # by network: those that could be promoted
         self._begun = Counter[float]()  # trainings by their share, without those of the starts
         self._best: list[list[Candidate]] = [[] for _ in rungs]  # on each rung
         self._work: float = 0  # of the results, in full trainings
@@ -77,18 +78,21 @@ class TreeEngine(RandomEngine):
 
     @property
     def open_lanes(self) -> int:
-        starts = len(self.start) if len(self._shares) < len(self.start) else 0
+        starts = len(self.start) if len(self.networks) < len(self.start) else 0
         return min(self.lanes, max(starts, 1 + len(self.rungs) + int((self._work / OPENING) ** 2)))
 
     def note_bred(self, candidate: Candidate) -> None:
         super().note_bred(candidate)
-        self.pending[candidate.index], self._shares[candidate.index] = candidate, candidate.share
+        self.pending[candidate.index] = candidate
+        self._screened.pop(candidate.network, None)
         self._begun[candidate.share] += candidate.operators != START
 
     def note_result(self, candidate: Candidate) -> None:
         super().note_result(candidate)
         del self.pending[candidate.index]
         self._work += candidate.share
+        if candidate.share < 1 and _as_finished(candidate).can_win:
+            self._screened[candidate.network] = candidate
 
     def breed(self, index: int, rng: Random) -> Child | Promotion | None:
         if index < len(self.start):
@@ -121,11 +125,17 @@ class TreeEngine(RandomEngine):
         return next(due, 0)
 
     def _promotable(self, rung: int) -> list[Candidate]:
-        waiting = (c for c in self._best[rung] if self._shares[c.index] == c.share)
+        waiting = (
+            c for c in self._best[rung] if (now := self._screened.get(c.network)) and now.share == c.share
+        )
         return top_k_by_size(waiting, self.objective, OFFERED)
 
     def _best_choice(self, rung: int, rng: Random) -> Child | Promotion | None:
         best, front = self._best, []
+        # Short trainings mislead near the top. Once a rung has evidence of its own, every other choice for it
+        # goes by that alone.
+        first = rung if len(best[rung]) >= OWN_EVIDENCE and self._begun[self.rungs[rung]] % 2 else 0
+        best = [each if number >= first else [] for number, each in enumerate(best)]
         if self.objective:
             # Each child works on one part of the front: its parents are the fittest up to a size.
             judged = next(r for r in (*range(rung, len(best)), *reversed(range(rung))) if best[r])
@@ -136,7 +146,8 @@ class TreeEngine(RandomEngine):
                 top_k_by_size((c for c in each if size(c, self.objective) <= limit), None, BEST)
                 for each in best
             ]
-        known = {(c.index, c.share): c for c in (*chain(*best), *self.results[-LATEST:])}.values()
+        latest = (c for c in self.results[-LATEST:] if c.share >= self.rungs[first])
+        known = {(c.index, c.share): c for c in (*chain(*best), *latest)}.values()
         pending = [self.pending[index] for index in sorted(self.pending)[-PENDING:]]
         surrogate = Surrogate(
             list(map(self._point, known)), list(map(_score, known)), list(map(self._point, pending))
@@ -153,27 +164,27 @@ class TreeEngine(RandomEngine):
                 )
             return list(scores - list(map(_penalty, individuals)))
 
-        choices: list[tuple[float, Child | Promotion]] = []
-        if offered := [c for lower in range(rung) for c in self._promotable(lower)]:
-            promotions = (Promotion(c.index, self.rungs[rung]) for c in offered)
-            choices += zip(merits([self._known(c.genome) for c in offered]), promotions, strict=True)
-        # Short trainings mislead near the top. Once a rung has its own evidence, a child may skip them.
-        if not offered or len(self._best[rung]) >= OWN_EVIDENCE:
-            in_turn = (c for row in zip_longest(*reversed(best)) for c in row if c)
-            parents = list({c.index: c for c in in_turn}.values())[:PARENTS]
-            seen_keys = {self._known(c.genome).functional_key for c in (*known, *pending)}
-            for merit, child in self._propose(parents, seen_keys, merits, rng)[:1]:
-                choices.append((merit, replace(child, share=self.rungs[rung])))
-        return max(choices, key=lambda pair: pair[0])[1] if choices else None
+        if offered := [c for lower in range(first, rung) for c in self._promotable(lower)]:
+            worth = merits([self._known(c.genome) for c in offered])
+            return Promotion(offered[worth.index(max(worth))].index, self.rungs[rung])
+        in_turn = (c for row in zip_longest(*reversed(best)) for c in row if c)
+        parents = list({c.index: c for c in in_turn}.values())[:PARENTS]
+        seen_keys = {self._known(c.genome).functional_key for c in (*known, *pending)}
+        if not (child := self._propose(parents, seen_keys, self.rungs[rung], merits, rng)):
+            return None
+        if screened := self._screened.get(self._known(child.genome).phenotype.text):
+            return Promotion(screened.index, self.rungs[rung])
+        return replace(child, share=self.rungs[rung])
 
     def _propose(
         self,
         parents: list[Candidate],
         seen_keys: set[Hashable],
+        share: float,
         merits: Callable[[Sequence[Individual]], list[float]],
         rng: Random,
-    ) -> list[tuple[float, Child]]:
-        """The new children that a short beam search meets, the best first."""
+    ) -> Child | None:
+        """The best new child of a short beam search, if there is any."""
         ranked: list[tuple[float, Child]] = []
         scale = min(1, max(1 / 3, LARGE_TREE / fmean(len(c.genome) for c in parents)))
         for round_size in ROUND_SIZES:
@@ -182,26 +193,25 @@ class TreeEngine(RandomEngine):
                 self._mutate(rng.choice(beam), rng) if beam else self._child(parents, rng)
                 for _ in range(round(scale * round_size))
             )
-            if new := list(self._novel(proposals, seen_keys)):
+            if new := list(self._novel(proposals, seen_keys, share)):
                 children, individuals = zip(*new, strict=True)
                 ranked = sorted(
                     [*ranked, *zip(merits(individuals), children, strict=True)], key=lambda pair: -pair[0]
                 )
-        return ranked
+        return ranked[0][1] if ranked else None
 
     def _point(self, candidate: Candidate) -> Point:
         return Point(self._known(candidate.genome).features, self.rungs.index(candidate.share))
 
     def _novel(
-        self, children: Iterable[Child], seen_keys: set[Hashable]
+        self, children: Iterable[Child], seen_keys: set[Hashable], share: float
     ) -> Iterator[tuple[Child, Individual]]:
         for child in children:
             individual = self._individual(child.genome)
-            if (
-                individual
-                and individual.functional_key not in seen_keys
-                and self.is_new(individual.phenotype)
-            ):
+            if not individual or individual.functional_key in seen_keys:
+                continue
+            screened = self._screened.get(individual.phenotype.text)
+            if self.is_new(individual.phenotype) or (screened and screened.share < share):
                 seen_keys.add(individual.functional_key)
                 yield replace(child, genome=individual.tree.genome), individual
 
@@ -259,6 +269,6 @@ def _score(candidate: Candidate) -> float:
 
 
 def _penalty(individual: Individual) -> float:
-    cost = individual.phenotype.cost or individual.phenotype.flops or 1
+    cost = individual.phenotype.cost or individual.phenotype.flops + FIXED_FLOPS
     length = len(individual.tree.genome)
     return PARSIMONY * math.log(length) + NO_OP_PENALTY * individual.no_op_layers + THRIFT * math.log(cost)

@@ -60,10 +60,13 @@ def _zeros(rows: int, columns: int) -> list[ModuleSpec]:
 def _window(node: Node, filters: int, groups: int, bias: bool) -> list[ModuleSpec]:
     """A convolution pads both sides alike, so only an uneven padding is a module of its own."""
     values, (rows, columns) = node.layer.values, padded(node.layer.values)
+    # A stride past the input's side computes the same as that side, and there oneDNN's bfloat16 gradient of
+    # the weights is wrong.
+    strides = tuple(map(min, values["strides"], node.input))
     convolution = _call(
         nn.Conv2d,
         *(node.input[2], filters, values["kernel_size"]),
-        stride=values["strides"],
+        stride=strides,
         padding=(rows // 2, columns // 2),
         dilation=values["dilation_rate"],
         groups=groups,

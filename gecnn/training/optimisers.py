@@ -10,7 +10,7 @@ from torch import Tensor
 from gecnn.training.learner import TrainContext
 from gecnn.training.muon import Muon, renormalise
 
-# Muon's settings are for this batch. The loss is a sum, so SGD's steps shrink with a smaller one by themselves.
+# Muon's settings are for this batch. The loss is a sum, so SGD's steps shrink with a smaller one.
 MUON_BATCH = 1000
 BIAS_RATE, HEAD_RATE, MUON_SGD_MOMENTUM = 0.053, 0.67, 0.85
 # The most that one gradient adds to a bias, and to a weight of the head over its first size.

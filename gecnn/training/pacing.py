@@ -1,7 +1,7 @@
 """Decides which slices of a training are skipped, so that it ends in time and can still be repeated."""
 
-import time
 from collections.abc import Iterable
+from time import monotonic
 
 from gecnn.config.recipes import SLICES
 
@@ -13,7 +13,7 @@ class Pacer:
 
     def __init__(self, calls: int, skipped: Iterable[int], seconds: float | None) -> None:
         self.calls, self.skipped, self.seconds = calls, set(skipped), seconds
-        self.started = time.monotonic()
+        self.started = monotonic()
         self.first: int | None = None  # the first call in this process
 
     def skips(self, call: int) -> bool:
@@ -22,6 +22,6 @@ class Pacer:
         is_new = call > self.first and current != (call - 1) * SLICES // self.calls
         if self.seconds is not None and is_new and current < (self.calls - 1) * SLICES // self.calls:
             due = (call - self.first) / (self.calls - self.first) + GRACE
-            if time.monotonic() - self.started > due * self.seconds:
+            if monotonic() - self.started > due * self.seconds:
                 self.skipped.add(current)
         return current in self.skipped
