@@ -229,6 +229,7 @@ class Record:
             "training.batch_size",
             "final.batch_size",
             "search.max_flops",
+            "search.max_parameters",
             "search.rungs",
         )
         values = self.as_planned.settings()

@@ -12,6 +12,7 @@ from gecnn.checkpoint.resume import resume
 from gecnn.config.experiment import make_experiment, override
 from gecnn.config.loading import parse_assignments
 from gecnn.grammar.bnf import parse_grammar
+from gecnn.network.assembly import assemble
 from gecnn.results.history import row
 from gecnn.results.status import repeat_options
 from gecnn.training import pacing
@@ -36,7 +37,9 @@ def make_pool(dataset, devices=2, best_epochs=math.inf, slowdown=lambda time: 1)
             0.2 * length**-0.2 * Random(job.network).uniform(0.9, 1.1) * Random(job.seed).uniform(0.99, 1.01)
         )
         images = epochs * (sizes["train"] + sizes["validation"] * job.config.with_validation)
-        seconds = images * 5e-4 * (1 + 15 / job.config.batch_size) * slowdown(pool.time)
+        network = assemble([job.network], (32, 32, 3), 10)
+        step = (60e6 + 1500 * network.parameters) / (network.flops + 2e6)  # in images
+        seconds = images * 5e-4 * (1 + step / job.config.batch_size) * slowdown(pool.time)
         return Made((1 - error,) * math.ceil(epochs), seconds)
 
     pool = SimulatedPool(train, devices, gpu=False)

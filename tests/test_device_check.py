@@ -15,8 +15,8 @@ from gecnn.training.fallback import GRAPHS, KERNELS, Fallbacks
 from gecnn.training.fused_learner import FusedLearner
 from gecnn.training.kernel_check import CASES, compare_kernel
 from gecnn.training.kernels import adam, dropout, loss, normalisation, patches, stem, sums, tail
-from gecnn.training.modern import ModernLearner
 from gecnn.training.muon import Muon
+from gecnn.training.optimisers import MuonWithSgd
 from gecnn.training.paper import PaperLearner
 from gecnn.training.trainer import Trainer
 from gecnn.training.training_check import compare_graphs, compare_learner
@@ -97,7 +97,7 @@ def test_the_loop_trains_as_torch_optim_does():
     ("recipe", "owner", "method", "faulty"),
     [
         ("paper", PaperLearner, "_update", lambda update: lambda *a: (update(*a), update(*a))),
-        ("modern", ModernLearner, "_update", lambda update: lambda *_: None),
+        ("modern", MuonWithSgd, "step", lambda update: lambda *_: None),
         ("modern", Muon, "step", lambda step: lambda self, w, g, *rest: step(self, w, -g, *rest)),
     ],
 )

@@ -15,7 +15,10 @@ from tests.support import gecnn, history
 from tests.trainers import (
     DROPOUT,
     EVERYTHING,
+    FULL,
     MODERN,
+    RESIZED,
+    VARIED,
     changed,
     in_pieces,
     make_setup,
@@ -68,9 +71,16 @@ def test_a_training_in_pieces_ends_with_the_same_weights(tmp_path, plain):
     assert reproducible_part(result) == reproducible_part(results(Trainer(setup, True, plain), JOBS[0])[0])
 
 
-@pytest.mark.parametrize("settings", [{}, {**MODERN, "augmentation": "full", "flips": True}])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {**MODERN, "augmentation": FULL},
+        *({**MODERN, **VARIED, "network": RESIZED, "optimiser": name} for name in ("adamw", "sgd")),
+    ],
+)
 def test_modern_layers_depend_neither_on_slots_nor_on_graphs_nor_on_pieces(tmp_path, settings, monkeypatch):
-    jobs = [changed(job, network=EVERYTHING, **settings) for job in JOBS[:4]]
+    jobs = [changed(job, **{"network": EVERYTHING, **settings}) for job in JOBS[:4]]
     together = list(map(reproducible_part, results(Trainer(make_setup(tmp_path), True), *jobs)))
     alone = make_setup(tmp_path, slots=1)
     assert reproducible_part(in_pieces(alone, jobs[0], True, turns=4)[0]) == together[0]

@@ -353,13 +353,22 @@ def test_every_parameter_of_every_kind_of_layer_moves(kind, monkeypatch):
     assert still == (scales if recipe == "modern" else [])  # that recipe holds them at 1
 
 
-def test_a_resume_keeps_what_was_resolved_also_under_the_first_commands_file():
-    named = make_experiment({"data.name": "photos", "search.hours": 0.01})
+@pytest.mark.parametrize("recipe", ["modern", "paper"])
+def test_a_resume_keeps_what_was_resolved_also_under_the_first_commands_file(recipe):
+    named = make_experiment({"data.name": "photos", "search.hours": 0.01, "training.recipe": recipe})
     stored = make_experiment(resolved(named, uneven=True).settings())
     record = Record(stored, load_grammar("modern").text, "data")
     assert resume(Path("c.h5"), record, named, {}).experiment == stored
     with pytest.raises(InputError, match=r"epochs is 0\.\d+, not 6"):
         resume(Path("c.h5"), record, named, {"training.epochs": 6})
+
+
+def test_a_search_keeps_its_rules_when_the_shipped_grammar_has_changed():
+    named, then = load_experiment("mnist-modern"), "<net> ::= BatchNormalization Dense 10"
+    record = Record(make_experiment(named.settings()), then, "data")
+    assert resume(Path("c.h5"), record, named, {"search.grammar": "modern"}).grammar == then
+    with pytest.raises(InputError, match="has other rules than general"):
+        resume(Path("c.h5"), record, named, {"search.grammar": "general"})
 
 
 @pytest.mark.parametrize("name", ["general", "modern", "mobile"])

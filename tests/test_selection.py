@@ -52,6 +52,12 @@ def test_the_final_training_is_longer_than_the_reruns_only_if_they_still_gain(lo
     assert best_length(rows, experiment) == length
 
 
+def test_of_two_level_finalists_the_one_that_gains_more_from_length_wins():
+    experiment = make_experiment({"training.epochs": 5, "final.rerun_epochs": [5, 20]})
+    results = reruns({(0, 5): [0.81], (0, 20): [0.822], (1, 5): [0.79], (1, 20): [0.82]})
+    assert standings([candidate(0, 0.9), candidate(1, 0.8)], results, experiment)[0].candidate.index == 1
+
+
 @pytest.mark.parametrize("balanced", [False, True])
 def test_the_smooth_error_is_half_of_scikit_learns_brier_score(balanced):
     logits, labels = torch.randn(9, 3, dtype=torch.float64), torch.tensor([0] * 6 + [1] * 2 + [2])

@@ -15,6 +15,7 @@ from gecnn.training.trainer import Trainer
 from tests import mock_cuda
 from tests.trainers import (
     DROPOUT,
+    FULL,
     MODERN,
     changed,
     in_pieces,
@@ -28,7 +29,7 @@ from tests.trainers import (
 cuda = mock_cuda.cuda  # fixture
 pytestmark = pytest.mark.filterwarnings("error::FutureWarning")
 both_versions = pytest.mark.parametrize("cuda", ["2.11.0+cu128", "2.14.1"], indirect=True)
-AUGMENTED = {**MODERN, "augmentation": "full", "flips": True}
+AUGMENTED = {**MODERN, "augmentation": FULL}
 JOBS = [new_job(key, DROPOUT, key, 2, test=True, keep_weights=True, batch_size=8) for key in range(3)]
 
 

@@ -27,6 +27,9 @@ from tests.support import gecnn, refused
 from tests.trainers import (
     DROPOUT,
     EVERYTHING,
+    FULL,
+    RESIZED,
+    VARIED,
     changed,
     in_pieces,
     make_setup,
@@ -196,7 +199,11 @@ class NoReadBack(TorchDispatchMode):
     [
         (FusedLearner, DROPOUT, {}),
         (PaperLearner, EVERYTHING, {}),
-        (ModernLearner, EVERYTHING, {"recipe": "modern", "augmentation": "full", "flips": True}),
+        (ModernLearner, EVERYTHING, {"recipe": "modern", "augmentation": FULL}),
+        *(
+            (ModernLearner, RESIZED, {"recipe": "modern", **VARIED, "optimiser": name})
+            for name in ("adamw", "sgd")
+        ),
     ],
 )
 def test_a_step_reads_nothing_back_so_a_graph_can_capture_it(kind, text, settings):

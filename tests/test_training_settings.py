@@ -15,6 +15,7 @@ from gecnn.config.recipes import OPTIMISERS, Augmentation, TrainConfig
 from gecnn.data.prepared import read_items
 from gecnn.errors import InputError
 from gecnn.grammar.bnf import load_grammar, parse_grammar
+from gecnn.network import training_settings
 from gecnn.network.assembly import assemble
 from gecnn.network.vocabulary import check_vocabulary
 from gecnn.records import Stage
@@ -105,6 +106,15 @@ def test_a_setting_that_the_user_gives_overrides_the_grammars_and_leaves_the_tex
         "Resizing 16, Dense 10, Training learning_rate=2x",
         0.002,
     )
+
+
+def test_every_key_of_a_grammar_is_a_setting_that_can_be_fixed():
+    names = [setting.name for setting in training_settings.SETTINGS]
+    assert {f"training.{name}" for name in names} <= make_experiment(
+        {"training.fixed": names}
+    ).settings().keys()
+    for name in training_settings.OPTIMISERS:
+        assert job_for("Dense 10", **{"training.optimiser": name}).config.optimiser in optimisers.OPTIMISERS
 
 
 def test_a_full_kernel_spans_its_input_after_any_resizing():

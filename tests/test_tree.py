@@ -99,6 +99,11 @@ def test_short_trainings_screen_and_the_better_children_earn_full_ones():
     assert any(c.can_win and c.network == "a b c d d c b a" for c in run.candidates)
 
 
+@pytest.mark.parametrize(("rungs", "budget", "least"), [([0.25, 1], 3, 3), ([0.001, 1], 20, 3)])
+def test_a_short_search_still_has_full_trainings_to_choose_from(rungs, budget, least):
+    assert sum(c.can_win for c in search(WORDS, budget, rungs=rungs).candidates) >= least
+
+
 def test_full_trainings_find_what_short_ones_speak_against():
     def fitness(candidate):
         return matches(candidate.network) - 9 * (candidate.share < 1 and candidate.network.endswith("a"))

@@ -36,6 +36,8 @@ def patterns(count, seed, image=(13, 10, 3)):
 PAPER = TrainConfig("paper", epochs=1, batch_size=32, learning_rate=0.001)
 MODERN = {"recipe": "modern", "learning_rate": 0.17, "augmentation": AUGMENTATION_LEVELS["shifts"]}
 FULL = replace(AUGMENTATION_LEVELS["full"], flips=True)
+VARIED = {"learning_rate": 0.01, "augmentation": replace(FULL, vertical_flips=True, turns=True)}
+RESIZED = "Resizing 7, Whitening 2, Conv2D 6 2xfull relu, BatchNormalization, Dense 4"
 
 
 def changed(job, **changes):

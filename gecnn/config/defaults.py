@@ -14,7 +14,7 @@ from gecnn.network.training_settings import AUGMENTATIONS, IMAGE_SIZE, SETTINGS
 
 RECIPE, EPOCHS, BATCH = "training.recipe", "training.epochs", "training.batch_size"
 METRIC, OVERSAMPLE, FLIPS = "training.metric", "training.oversample", "training.flips"
-MAX_FLOPS, FIXED = "search.max_flops", "training.fixed"
+MAX_FLOPS, MAX_PARAMETERS, FIXED = "search.max_flops", "search.max_parameters", "training.fixed"
 MIRRORED = ("cifar10", "cifar100", "fashion-mnist", "fashion-sample")  # a mirror image keeps its class there
 # The paper's five layers, and the words that only spell them in another way.
 PAPER_LAYERS = {"Conv2D", "MaxPooling2D", "AveragePooling2D", "Dense", "Dropout"}
@@ -25,11 +25,23 @@ LARGEST_BATCH = 200, 1000  # for images of up to 48x48; larger ones get as many 
 SMALLEST_BATCH = 16
 STEPS = 40  # the fewest in an epoch, where the data allows
 AUTOMATIC = (
-    *("data.legacy", METRIC, OVERSAMPLE, FLIPS, FIXED, EPOCHS, MAX_FLOPS, "training.smooth_score"),
+    *(
+        "data.legacy",
+        METRIC,
+        OVERSAMPLE,
+        FLIPS,
+        FIXED,
+        EPOCHS,
+        BATCH,
+        MAX_FLOPS,
+        MAX_PARAMETERS,
+        "training.smooth_score",
+    ),
     *(
         "search.rungs",
         "search.start",
         "final.rerun_epochs",
+        "final.reruns",
         "final.folds",
         "final.adaptive",
         "final.batch_size",
@@ -39,6 +51,7 @@ AUTOMATIC = (
 
 class DataProfile(NamedTuple):
     image: Shape
+    classes: int
     training_images: int
     validation_images: int
     imbalanced: bool
@@ -119,5 +132,4 @@ def fixed_settings(experiment: Experiment) -> tuple[str, ...]:
 
 def is_automatic(experiment: Experiment, name: str) -> bool:
     """Whether a setting is left to the data, the device and the hours."""
-    follows = name in AUTOMATIC or (name in (BATCH, "final.reruns") and experiment.recipe.adapts)
-    return follows and not experiment.gives(name)
+    return name in AUTOMATIC and not experiment.gives(name)

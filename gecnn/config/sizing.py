@@ -10,6 +10,7 @@ from gecnn.config.defaults import (
     BATCH,
     EPOCHS,
     MAX_FLOPS,
+    MAX_PARAMETERS,
     SMALLEST_BATCH,
     DataProfile,
     default_batch,
@@ -26,6 +27,11 @@ from gecnn.network.training_settings import IMAGE_SIZE
 FLOPS_A_SECOND = 100e9, 200e12  # that a recent core, or an H100, gets done in training
 LARGEST = 40e6, 2e9  # FLOPs for a 32x32 image, without hours
 MOST_IMAGES = 300_000, 2_000_000  # that a full training sees by default
+
+# Beside its images, a step costs as much as forward passes of so many FLOPs, and so many more for each
+# parameter that it updates. Measured with Muon on a CPU.
+STEP_FLOPS, PARAMETER_FLOPS = 60e6, 1500
+FEW_PARAMETERS, HEAD_INPUTS = 500_000, 512  # the least limit, and what each class adds to it
 
 SMALLEST = 8e6  # the least limit on FLOPs for a 32x32 image, below which few networks are left
 GROWTH = 4  # how far beyond LARGEST the hours may raise it
@@ -62,6 +68,12 @@ def size_search(
         if not experiment.gives(EPOCHS):
             experiment = override(experiment, _full_training(experiment, data, work, gpu))
     choices = {} if is_ge else _ranking(experiment, data)
+    if hours and experiment.recipe.adapts and not experiment.gives(MAX_PARAMETERS):
+        # The updates of a step may cost twice as much as its images.
+        most = 2 * experiment.search.limits[1] * _batch(experiment, data, gpu) / PARAMETER_FLOPS
+        most = max(most, FEW_PARAMETERS + HEAD_INPUTS * data.classes)
+        choices[MAX_PARAMETERS] = min(experiment.search.max_parameters, int(rounded(most)))
+        say(f"networks have at most {choices[MAX_PARAMETERS]:,} parameters ({MAX_PARAMETERS})")
     if experiment.recipe.adapts and not has_batch:
         choices["final.batch_size"] = default_batch(data.training_images, data.image, gpu, FEWEST_STEPS)
     if experiment.search.engine == "tree":

@@ -37,4 +37,3 @@ SETTINGS = (
     _optional(fraction("label_smoothing")),
     *AUGMENTATIONS,
 )
-VARIABLE = (*(setting.name for setting in SETTINGS), IMAGE_SIZE)  # all that a grammar can vary

@@ -7,7 +7,7 @@ from pathlib import Path
 from gecnn.cluster.messages import Setup
 from gecnn.cluster.placement import Placement, least_memory
 from gecnn.cluster.signals import StopSignal
-from gecnn.config.defaults import DataProfile, resolve_defaults
+from gecnn.config.defaults import FLIPS, DataProfile, resolve_defaults
 from gecnn.config.experiment import Experiment, override
 from gecnn.config.recipes import FEW_FOR_FOLDS
 from gecnn.config.sizing import size_search
@@ -60,7 +60,16 @@ class Dataset:
                 f"final.folds needs a validation split that gecnn drew, of under {FEW_FOR_FOLDS} images, "
                 "and all of the images in use"
             )
-        profile = DataProfile(header.image, sizes["train"], sizes["validation"], header.uneven, has_folds)
+        profile = DataProfile(
+            header.image, header.classes, sizes["train"], sizes["validation"], header.uneven, has_folds
+        )
+        tries_flips = grammar and "flips" in grammar.text
+        if (
+            experiment.data.own
+            and experiment.recipe.augments
+            and not (tries_flips or experiment.gives(FLIPS))
+        ):
+            say(f"images are not mirrored; if a mirror image keeps its class, --set {FLIPS}=true helps")
         if gpu:
             experiment = override(experiment, experiment._on_gpus)
         if grammar:

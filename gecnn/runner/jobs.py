@@ -53,6 +53,7 @@ def make_job(
     own = stated_settings(read_layers([network])) if dataset else {}
     usual = _augmentation(experiment, epochs, dataset.sizes["train"] if dataset else 0)
     augmentation = replace(usual, **{f.name: own[f.name] for f in fields(Augmentation) if f.name in own})
+    is_short = stage is Stage.SEARCH or experiment.rerun_epochs == (training.epochs,)
     config = TrainConfig(
         recipe=training.recipe,
         epochs=epochs,
@@ -62,7 +63,7 @@ def make_job(
         oversample=bool(training.oversample),
         metric=training.metric or "accuracy",
         smooth_score=training.smooth_score,
-        discount=SYMMETRY_DISCOUNT ** (augmentation.symmetries - usual.symmetries),
+        discount=SYMMETRY_DISCOUNT ** (is_short * (augmentation.symmetries - usual.symmetries)),
         with_validation=with_validation,
         fold=repeat % FOLDS if stage is Stage.SELECTION and experiment.final.folds else None,
         validation_images=validated,

@@ -19,11 +19,10 @@ TARGET = 0.975  # of the hours; the rest is for starting, ending and errors of t
 # The final training gets the time for AMPLE_EPOCHS, within these shares. Where that is a lot, it gains more
 # from time than from a better choice, and the reruns' share falls.
 AMPLE_EPOCHS, FINAL_SHARES, SELECTION_SHARES = 60, (0.4, 0.72), (0.25, 0.12)
-MOST_EPOCHS = (
-    400  # of a final training whose length the hours choose, unless a full training has a tenth of them
-)
+MOST_EPOCHS = 400  # of a final training whose length the hours choose, unless its default is more
 STRETCH = 10  # how much longer than the longest rerun it may be
 MOST_WAVES = 8  # of final trainings that fill the time after a short one
+OPTIMISM = 1.03  # a final training can make up for being late, and not for being early
 SLACK = 0.85  # the part of its time that the final training keeps if the first reruns need more
 HOPELESS = 0.3  # with less than this share of its time, a final training is not paced
 
@@ -101,17 +100,11 @@ class Deadline:
 
     def _rounds(self, load: Load) -> float:
         """The reruns to plan for: more on a small validation set, and one wave where time is short."""
-        controller = self.controller
-        if (
-            self._is_free("epochs")
-            and self._is_free("reruns")
-            and self._final_share(load) > fmean(FINAL_SHARES)
-        ):
-            return min(1, max(2, load.devices) / len(controller.finalists))
-        return max(
-            self.settings.reruns,
-            2 * (self._is_free("reruns") and controller.experiment.training.smooth_score),
-        )
+        if not self._is_free("reruns"):
+            return self.settings.reruns
+        if self._is_free("epochs") and self._final_share(load) > fmean(FINAL_SHARES):
+            return min(1, max(2, load.devices) / len(self.controller.finalists))
+        return max(self.settings.reruns, 2 if self.controller.experiment.training.smooth_score else 1)
 
     def _rerun_seconds(self, lengths: tuple[float, ...], load: Load) -> float:
         reruns = plan_reruns(self.controller.finalists, lengths, self._rounds(load))
@@ -169,7 +162,7 @@ class Deadline:
         """Never fewer than it had in the search, or as the winner before an extension."""
         wanted, least = self._wanted_epochs(), self.controller.experiment.training.epochs
         epochs = wanted
-        while epochs > least and self.forecast.finals(winner, epochs, load) > left:
+        while epochs > least and self.forecast.finals(winner, epochs, load) > OPTIMISM * left:
             epochs = rounded(0.99 * epochs, 3)
         if self.earlier and self.controller.candidate(self.earlier) is winner:
             least = max(least, self.earlier.epochs)

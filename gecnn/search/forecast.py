@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from gecnn.config.sizing import PARAMETER_FLOPS, STEP_FLOPS
 from gecnn.records import Candidate, Outcome, Record, Result, Retraining, Stage, Trial
 from gecnn.search.clock import cost
 from gecnn.search.controller import SearchController
@@ -14,7 +15,7 @@ from gecnn.search.selection import plan_reruns
 # forecast is optimistic, since a final training can skip steps if it is late, and cannot add any if early.
 ALONE = 0.9
 SCORING = 1 / 3  # the cost of scoring an image, over that of training on it
-STEP = 15  # what a step costs by itself, in images
+IMAGE_FLOPS = 2e6  # what an image costs in even the smallest network
 TESTING = 1  # and that of testing it, which is done in float32
 
 
@@ -57,11 +58,12 @@ class Forecast:
             self.seconds, self.work = self.seconds + result.seconds, self.work + cost(candidate, share)
             self.trainings += 1
 
-    def _images(self, epochs: float, final: bool) -> float:
+    def _images(self, candidate: Candidate, epochs: float, final: bool) -> float:
         """The cost of a training, in images trained on."""
         train, validation, test = (self.sizes[name] for name in ("train", "validation", "test"))
         experiment = self.controller.experiment
-        trained = epochs * (1 + STEP / (experiment.batch_for(epochs) or math.inf))
+        step = (STEP_FLOPS + PARAMETER_FLOPS * candidate.parameters) / (candidate.flops + IMAGE_FLOPS)
+        trained = epochs * (1 + step / (experiment.batch_for(epochs) or math.inf))
         if final and experiment.recipe.final_uses_validation:
             return trained * (train + validation) + TESTING * test
         scored = math.ceil(epochs) * min(validation, validation if epochs >= 1 else epochs * train / 2)
@@ -80,7 +82,7 @@ class Forecast:
         )
         sharing = min(max((result.ended - result.started) / max(result.seconds, 1e-9), 1), load.slots)
         alone = max(result.seconds, 1e-3) * _throughput(sharing) / ALONE
-        return alone * self._images(epochs, final) / self._images(length, False)
+        return alone * self._images(candidate, epochs, final) / self._images(candidate, length, False)
 
     def retrainings(self, retrainings: Iterable[Retraining], load: Load) -> float:
         """The seconds until all of these have ended."""

@@ -12,6 +12,7 @@ from gecnn.records import Candidate, Result, Retraining, Stage
 
 START = "start"  # the operator of a candidate from search.start
 CLEAR_GAIN = 0.03  # the share of its error that a longer training must remove, for a still longer one to pay
+OUTLOOK = 0.5  # the share of that gain which is expected again from the final training
 SIZE_FACTOR = 3  # between the FLOPs of one class of networks and the next
 IN_SEARCH = -1  # stands for a rerun's number
 
@@ -100,8 +101,17 @@ def standings(
         _means([{n: measure(r) for n, r in results[key].items()} for key in keys], experiment.final.folds)
         for measure in (_score, _fitness)
     )
-    rows = (Standing(finalists[p], e, s, f) for (p, e), s, f in zip(keys, scores, fitness, strict=True))
-    return sorted(rows, key=lambda standing: -standing.score)
+    rows = [Standing(finalists[p], e, s, f) for (p, e), s, f in zip(keys, scores, fitness, strict=True)]
+    return sorted(rows, key=lambda row: -row.score - OUTLOOK * _gain(row, rows))
+
+
+def _gain(row: Standing, rows: Sequence[Standing]) -> float:
+    """What a finalist's longest reruns add to its shorter ones, if that is clear. Otherwise 0."""
+    *shorter, longest = (other for other in rows if other.candidate is row.candidate)
+    if not shorter or row is not longest:
+        return 0
+    before = max(other.score for other in shorter)
+    return row.score - before if 1 - row.score < (1 - CLEAR_GAIN) * (1 - before) else 0
 
 
 def _score(result: Result) -> float:
@@ -128,5 +138,4 @@ def best_length(rows: Sequence[Standing], experiment: Experiment) -> float | Non
     own = sorted((row for row in rows if row.candidate is rows[0].candidate), key=lambda row: row.epochs)
     if experiment.final.epochs or len(own) < 2:
         return None
-    still_gains = rows[0] is own[-1] and 1 - own[-1].score < (1 - CLEAR_GAIN) * (1 - own[-2].score)
-    return None if still_gains else rows[0].epochs
+    return None if _gain(rows[0], own) else rows[0].epochs

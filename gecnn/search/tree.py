@@ -2,7 +2,6 @@
 
 import math
 from bisect import bisect_right
-from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, lru_cache
@@ -19,6 +18,7 @@ from gecnn.search.engine import Child, Promotion
 from gecnn.search.features import FeatureExtractor, Features
 from gecnn.search.operators import crossover, mutate
 from gecnn.search.pareto import Objective, pareto_front, size, top_k_by_size
+from gecnn.search.rungs import BEST, Rungs
 from gecnn.search.sampling import MAX_INIT_DEPTH, RandomEngine
 from gecnn.search.selection import START
 from gecnn.search.space import Phenotype, Space, express
@@ -26,12 +26,10 @@ from gecnn.search.surrogate import Point, Surrogate, one_thread
 
 MIN_RESULTS = 3  # before the surrogate is used
 OPENING = 20  # full trainings' worth of results, in whose square further lanes open
-SCREENED = 4  # trainings on one rung for each on the next
-FIRST_SCREENED = 1.5  # full trainings' worth of the shortest, before the first promotion
+USUAL_LANES = 16  # more are a sign of many devices, and half of the excess is open from the start
 KAPPA = 1.5  # deviations in the upper confidence bound of a full training; a cheaper one can explore more
-OWN_EVIDENCE = 8  # results on a rung
 PARENTS = 8
-BEST, LATEST, PENDING = 48, 112, 64  # how many candidates the surrogate is fitted to, which bounds its time
+LATEST, PENDING = 112, 64  # candidates that the surrogate is fitted to beside the best, which bounds its time
 ROUND_SIZES = (24, 16, 16, 12)  # children proposed in each round; later rounds mutate the best so far
 BEAM_WIDTH = 3  # how many of those they mutate
 LARGE_TREE = 60  # nodes; larger parents get fewer children, down to a third, since each takes longer
@@ -41,7 +39,6 @@ PARSIMONY = 0.3  # times the logarithm of the genome's length
 NO_OP_PENALTY = 1.0  # for each layer that has no effect
 THRIFT = 0.15  # times the logarithm of the cost
 FIXED_FLOPS = 10e6  # what any network's steps cost, so that a tiny one does not seem free
-OFFERED = 16  # of a rung's best candidates, for a promotion
 CROSSOVER_RATE, RANDOM_RATE = 0.15, 0.1  # in the first round
 
 
@@ -67,74 +64,41 @@ class TreeEngine(RandomEngine):
         rungs: Sequence[float] = (1,),
     ) -> None:
         super().__init__(space, lanes)
-        self.objective, self.start, self.rungs = objective, start, tuple(rungs)
+        self.objective, self.start, self.rungs = objective, start, Rungs(rungs, objective)
         self.pending: dict[int, Candidate] = {}
-        self._screened: dict[str, Candidate] = {}  # by network: those that could be promoted
-        self._begun = Counter[float]()  # trainings by their share, without those of the starts
-        self._best: list[list[Candidate]] = [[] for _ in rungs]  # on each rung
-        self._work: float = 0  # of the results, in full trainings
-        self._merged = 0  # results that have been merged into those
         self._individual = lru_cache(maxsize=1024)(self._decode)
 
     @property
     def open_lanes(self) -> int:
         starts = len(self.start) if len(self.networks) < len(self.start) else 0
-        return min(self.lanes, max(starts, 1 + len(self.rungs) + int((self._work / OPENING) ** 2)))
+        first = 1 + len(self.rungs.shares) + max(0, self.lanes - USUAL_LANES) // 2
+        return min(self.lanes, max(starts, first + int((self.rungs.work / OPENING) ** 2)))
 
     def note_bred(self, candidate: Candidate) -> None:
         super().note_bred(candidate)
         self.pending[candidate.index] = candidate
-        self._screened.pop(candidate.network, None)
-        self._begun[candidate.share] += candidate.operators != START
+        self.rungs.note_bred(candidate)
 
     def note_result(self, candidate: Candidate) -> None:
         super().note_result(candidate)
         del self.pending[candidate.index]
-        self._work += candidate.share
-        if candidate.share < 1 and _as_finished(candidate).can_win:
-            self._screened[candidate.network] = candidate
+        self.rungs.note_result(candidate)
 
     def breed(self, index: int, rng: Random) -> Child | Promotion | None:
         if index < len(self.start):
             return Child(self.start[index], operators=START)
-        self._merge_results()
-        rung = self._next_rung()
-        if any(self._best) and len(self.results) >= MIN_RESULTS:
+        best, rung = self.rungs.best(), self.rungs.next()
+        if any(best) and len(self.results) >= MIN_RESULTS:
             with one_thread():
-                if choice := self._best_choice(rung, rng):
+                if choice := self._best_choice(best, rung, rng):
                     return choice
         if child := self.draw(rng):
-            return replace(child, share=self.rungs[rung])
-        waiting = (c for lower in reversed(range(len(self.rungs) - 1)) for c in self._promotable(lower))
-        return next((Promotion(c.index, 1) for c in waiting), None)
+            return replace(child, share=self.rungs.shares[rung])
+        left = max(self.rungs.screened.values(), key=lambda c: (c.share, c.rank_key), default=None)
+        return Promotion(left.index, 1) if left else None
 
-    def _merge_results(self) -> None:
-        new, self._merged = self.results[self._merged :], len(self.results)
-        for rung, share in enumerate(self.rungs):
-            finished = [_as_finished(c) for c in new if c.share == share]
-            self._best[rung] = top_k_by_size(self._best[rung] + finished, self.objective, BEST)
-
-    def _next_rung(self) -> int:
-        """The highest whose turn has come. Until a full training succeeds, one is always under way."""
-        top = len(self.rungs) - 1
-        if not self._best[top] and not any(c.share == 1 for c in self.pending.values()):
-            return top
-        begun = [self._begun[share] for share in self.rungs]
-        first = [FIRST_SCREENED / self.rungs[0], *[SCREENED] * top]
-        due = (r for r in range(top, 0, -1) if begun[r - 1] >= first[r - 1] + SCREENED * begun[r])
-        return next(due, 0)
-
-    def _promotable(self, rung: int) -> list[Candidate]:
-        waiting = (
-            c for c in self._best[rung] if (now := self._screened.get(c.network)) and now.share == c.share
-        )
-        return top_k_by_size(waiting, self.objective, OFFERED)
-
-    def _best_choice(self, rung: int, rng: Random) -> Child | Promotion | None:
-        best, front = self._best, []
-        # Short trainings mislead near the top. Once a rung has evidence of its own, every other choice for it
-        # goes by that alone.
-        first = rung if len(best[rung]) >= OWN_EVIDENCE and self._begun[self.rungs[rung]] % 2 else 0
+    def _best_choice(self, best: list[list[Candidate]], rung: int, rng: Random) -> Child | Promotion | None:
+        share, first, front = self.rungs.shares[rung], self.rungs.lowest_heeded(rung), []
         best = [each if number >= first else [] for number, each in enumerate(best)]
         if self.objective:
             # Each child works on one part of the front: its parents are the fittest up to a size.
@@ -146,7 +110,7 @@ class TreeEngine(RandomEngine):
                 top_k_by_size((c for c in each if size(c, self.objective) <= limit), None, BEST)
                 for each in best
             ]
-        latest = (c for c in self.results[-LATEST:] if c.share >= self.rungs[first])
+        latest = (c for c in self.results[-LATEST:] if self.rungs.number(c) >= first)
         known = {(c.index, c.share): c for c in (*chain(*best), *latest)}.values()
         pending = [self.pending[index] for index in sorted(self.pending)[-PENDING:]]
         surrogate = Surrogate(
@@ -154,7 +118,7 @@ class TreeEngine(RandomEngine):
         )
 
         def merits(individuals: Sequence[Individual]) -> list[float]:
-            kappa = KAPPA / self.rungs[rung] ** 0.25
+            kappa = KAPPA / share**0.25
             scores = surrogate.upper_confidence_bound(
                 [Point(each.features, rung) for each in individuals], kappa
             )
@@ -164,17 +128,17 @@ class TreeEngine(RandomEngine):
                 )
             return list(scores - list(map(_penalty, individuals)))
 
-        if offered := [c for lower in range(first, rung) for c in self._promotable(lower)]:
+        if offered := [c for lower in range(first, rung) for c in self.rungs.promotable(lower)]:
             worth = merits([self._known(c.genome) for c in offered])
-            return Promotion(offered[worth.index(max(worth))].index, self.rungs[rung])
+            return Promotion(offered[worth.index(max(worth))].index, share)
         in_turn = (c for row in zip_longest(*reversed(best)) for c in row if c)
         parents = list({c.index: c for c in in_turn}.values())[:PARENTS]
         seen_keys = {self._known(c.genome).functional_key for c in (*known, *pending)}
-        if not (child := self._propose(parents, seen_keys, self.rungs[rung], merits, rng)):
+        if not (child := self._propose(parents, seen_keys, share, merits, rng)):
             return None
-        if screened := self._screened.get(self._known(child.genome).phenotype.text):
-            return Promotion(screened.index, self.rungs[rung])
-        return replace(child, share=self.rungs[rung])
+        if screened := self.rungs.screened.get(self._known(child.genome).phenotype.text):
+            return Promotion(screened.index, share)
+        return replace(child, share=share)
 
     def _propose(
         self,
@@ -201,7 +165,7 @@ class TreeEngine(RandomEngine):
         return ranked[0][1] if ranked else None
 
     def _point(self, candidate: Candidate) -> Point:
-        return Point(self._known(candidate.genome).features, self.rungs.index(candidate.share))
+        return Point(self._known(candidate.genome).features, self.rungs.number(candidate))
 
     def _novel(
         self, children: Iterable[Child], seen_keys: set[Hashable], share: float
@@ -210,7 +174,7 @@ class TreeEngine(RandomEngine):
             individual = self._individual(child.genome)
             if not individual or individual.functional_key in seen_keys:
                 continue
-            screened = self._screened.get(individual.phenotype.text)
+            screened = self.rungs.screened.get(individual.phenotype.text)
             if self.is_new(individual.phenotype) or (screened and screened.share < share):
                 seen_keys.add(individual.functional_key)
                 yield replace(child, genome=individual.tree.genome), individual
@@ -253,13 +217,6 @@ class TreeEngine(RandomEngine):
         individual = self._individual(genome)
         assert individual, "this engine breeds only valid networks"
         return individual
-
-
-def _as_finished(candidate: Candidate) -> Candidate:
-    """Among the trainings of its own rung, a short one has come to its end."""
-    if candidate.share < 1 and candidate.result and candidate.result.outcome is Outcome.STOPPED:
-        return replace(candidate, result=replace(candidate.result, outcome=Outcome.OK))
-    return candidate
 
 
 def _score(candidate: Candidate) -> float:
