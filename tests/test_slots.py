@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from gecnn.cluster.messages import Attempt, Finished, Notice
+from gecnn.config.recipes import Augmentation
 from gecnn.network.assembly import assemble
 from gecnn.records import Outcome
 from gecnn.training.fallback import Fallbacks, graph_of
@@ -101,7 +102,7 @@ def test_a_network_that_cannot_be_captured_trains_alike_in_the_next_process(cuda
 def widening(widths, epochs=1, **config):
     text, config = (
         "Conv2D {} 1 relu, GlobalAveragePooling2D, Dense 4",
-        config or {**AUGMENTED, "augmentation": "off", "batch_size": 16},
+        config or {**AUGMENTED, "augmentation": Augmentation(flips=True), "batch_size": 16},
     )
     return [new_job(width, text.format(width), 0, epochs, keep_weights=True, **config) for width in widths]
 
